@@ -1,0 +1,3 @@
+//! The fleet, on Redis.
+
+pub(crate) mod exports {}

@@ -1,0 +1,3 @@
+//! Plain functions behind the layers.
+
+pub(crate) mod exports {}

@@ -1,0 +1,118 @@
+//! A Bloom filter that grows, and that is read without a lock while ids are added.
+
+use std::{array, sync::Arc};
+
+use bloomfilter::Bloom;
+use foldhash::fast::RandomState;
+
+use crate::shield::Fingerprint;
+
+/// Fresh ids are folded into the bits, which means copying them, once there are this many...
+const FOLD_AT_LEAST: usize = 1024;
+/// ...and at least one for this many of the capacity.
+const FOLD_RATIO: usize = 256;
+
+#[derive(Clone, Copy)]
+pub(super) struct Sizing {
+    pub(super) capacity: usize,
+    pub(super) false_positive_rate: f64,
+    pub(super) seed: u64,
+}
+
+/// The bits. When one part is full the next has twice the room and half the false positives, so
+/// the rate of the whole stays under twice the one asked for.
+#[derive(Clone)]
+pub(super) struct Bits {
+    full: Vec<Arc<Bloom<Fingerprint>>>,
+    filling: Bloom<Fingerprint>,
+    sizing: Sizing,
+    room: usize,
+    ids: usize,
+}
+
+impl Bits {
+    pub(super) fn new(sizing: Sizing) -> Result<Self, &'static str> {
+        Ok(Self {
+            full: Vec::new(),
+            filling: bloom(sizing)?,
+            sizing,
+            room: sizing.capacity,
+            ids: 0,
+        })
+    }
+
+    pub(super) fn set(&mut self, id: Fingerprint) {
+        if self.room == 0 && !self.contains(id) {
+            self.grow();
+        }
+        if !self.full.iter().any(|part| part.check(&id)) && !self.filling.check_and_set(&id) {
+            self.room = self.room.saturating_sub(1);
+            self.ids += 1;
+        }
+    }
+
+    fn grow(&mut self) {
+        let Sizing { capacity, false_positive_rate, seed } = self.sizing;
+        let false_positive_rate = (false_positive_rate / 2.0).max(f64::MIN_POSITIVE);
+        let sizing = Sizing { capacity: capacity.saturating_mul(2), false_positive_rate, seed };
+        // An overfull part only admits too much.
+        if let Ok(next) = bloom(sizing) {
+            self.full.push(Arc::new(std::mem::replace(&mut self.filling, next)));
+            (self.sizing, self.room) = (sizing, sizing.capacity);
+        }
+    }
+
+    #[inline]
+    fn contains(&self, id: Fingerprint) -> bool {
+        self.filling.check(&id) || self.full.iter().any(|part| part.check(&id))
+    }
+}
+
+fn bloom(sizing: Sizing) -> Result<Bloom<Fingerprint>, &'static str> {
+    let mut random = fastrand::Rng::with_seed(sizing.seed);
+    let seed = array::from_fn(|_| random.u8(..));
+    Bloom::new_for_fp_rate_with_seed(sizing.capacity, sizing.false_positive_rate, &seed)
+}
+
+/// Bits that no longer change, and the ids added since.
+pub(super) struct Filter {
+    bits: Bits,
+    fresh: papaya::HashSet<Fingerprint, RandomState>,
+    /// What it was sized for when it was loaded.
+    pub(super) capacity: usize,
+}
+
+impl Filter {
+    pub(super) fn new(bits: Bits, capacity: usize) -> Self {
+        Self { bits, fresh: papaya::HashSet::default(), capacity }
+    }
+
+    #[inline]
+    pub(super) fn contains(&self, id: Fingerprint) -> bool {
+        self.bits.contains(id) || self.fresh.pin().contains(&id)
+    }
+
+    /// Only one caller at a time may insert. Returns a filter to replace this one, now and then.
+    pub(super) fn insert(&self, id: Fingerprint) -> Option<Self> {
+        if self.bits.contains(id) {
+            return None;
+        }
+        let fresh = self.fresh.pin();
+        fresh.insert(id);
+        (fresh.len() >= FOLD_AT_LEAST.max(self.bits.sizing.capacity / FOLD_RATIO)).then(|| {
+            let mut bits = self.bits.clone();
+            fresh.iter().for_each(|&id| bits.set(id));
+            Self::new(bits, self.capacity)
+        })
+    }
+
+    pub(super) fn ids(&self) -> usize {
+        self.bits.ids + self.fresh.len()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let parts = self.bits.full.iter().map(|part| &**part).chain([&self.bits.filling]);
+        parts.map(|part| part.as_slice().len()).sum::<usize>()
+            + self.fresh.len() * 4 * size_of::<Fingerprint>()
+    }
+}

@@ -1,0 +1,193 @@
+//! The live filter, and the loads that replace it without losing an insert.
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+use super::{
+    LoadError,
+    filter::{Bits, Filter, Sizing},
+};
+use crate::{
+    GateStats,
+    shield::{Fingerprint, IdTable, Journal},
+};
+
+/// Inserts from this long before a load are carried over too. The ids may have been fetched
+/// before the load was called, or the insert's transaction may not have committed yet.
+const GRACE: Duration = Duration::from_secs(60);
+/// Inserts that one load can carry over.
+const JOURNAL_ROOM: usize = 1 << 20;
+
+pub(super) struct IdSet {
+    live: ArcSwapOption<Filter>,
+    books: Mutex<Books>,
+    pub(super) rebuild_wanted: Arc<Notify>,
+}
+
+struct Books {
+    sizing: Sizing,
+    journal: Journal,
+    /// When each load in progress began.
+    loads: Vec<Instant>,
+    /// Goes up when the set is distrusted. A load that began before can't go live.
+    generation: u64,
+    has_loaded: bool,
+    forgotten: u64,
+    last_error: Option<String>,
+}
+
+/// A load in progress. If it is dropped, the live filter stays as it was.
+pub(super) struct Load<'a> {
+    set: &'a IdSet,
+    began: Instant,
+    generation: u64,
+    capacity: usize,
+    bits: Option<Bits>,
+}
+
+impl IdSet {
+    pub(super) fn new(sizing: Sizing) -> Self {
+        let books = Books {
+            sizing,
+            journal: Journal::default(),
+            loads: Vec::new(),
+            generation: 0,
+            has_loaded: false,
+            forgotten: 0,
+            last_error: None,
+        };
+        Self {
+            live: ArcSwapOption::empty(),
+            books: Mutex::new(books),
+            rebuild_wanted: Arc::default(),
+        }
+    }
+
+    pub(super) fn resize(&self, change: impl FnOnce(&mut Sizing)) {
+        change(&mut self.books.lock().sizing);
+    }
+
+    #[inline]
+    pub(super) fn may_contain(&self, id: Fingerprint) -> bool {
+        self.live.load().as_ref().is_none_or(|filter| filter.contains(id))
+    }
+
+    pub(super) fn count_forgotten(&self) {
+        self.books.lock().forgotten += 1;
+    }
+
+    pub(super) fn begin_load(&self) -> Result<Load<'_>, LoadError> {
+        let began = Instant::now();
+        let mut books = self.books.lock();
+        books.loads.push(began);
+        let mut sizing = books.sizing;
+        let held = self.live.load().as_ref().map_or(0, |filter| filter.ids());
+        if held > sizing.capacity {
+            sizing.capacity = held.saturating_add(held / 2);
+        }
+        let generation = books.generation;
+        drop(books);
+        let mut load = Load { set: self, began, generation, capacity: sizing.capacity, bits: None };
+        load.bits = Some(Bits::new(sizing).map_err(|cause| LoadError::Source(cause.into()))?);
+        Ok(load)
+    }
+
+    /// Keeps the failure for stats, and logs it.
+    pub(super) fn report(&self, result: &Result<(), LoadError>) {
+        self.books.lock().last_error = result.as_ref().err().map(LoadError::to_string);
+        if let Err(error) = result {
+            tracing::warn!(%error, "the gate's ids were not loaded");
+        }
+    }
+}
+
+impl Load<'_> {
+    pub(super) fn add(&mut self, id: Fingerprint) {
+        if let Some(bits) = &mut self.bits {
+            bits.set(id);
+        }
+    }
+
+    pub(super) fn finish(mut self) -> Result<(), LoadError> {
+        let mut books = self.set.books.lock();
+        let overrun = books.journal.lost_through.is_some_and(|lost| lost > self.began);
+        let bits = self.bits.take().filter(|_| !overrun && books.generation == self.generation);
+        let mut bits = bits.ok_or(LoadError::Overtaken)?;
+        books.forget_old_inserts(Instant::now());
+        books.journal.ids().for_each(|id| bits.set(id));
+        books.has_loaded = true;
+        let filter = Filter::new(bits, self.capacity);
+        if filter.ids() > filter.capacity {
+            self.set.rebuild_wanted.notify_one();
+        }
+        self.set.live.store(Some(Arc::new(filter)));
+        Ok(())
+    }
+}
+
+impl Drop for Load<'_> {
+    fn drop(&mut self) {
+        let mut books = self.set.books.lock();
+        if let Some(place) = books.loads.iter().position(|&began| began == self.began) {
+            books.loads.swap_remove(place);
+        }
+    }
+}
+
+impl Books {
+    fn forget_old_inserts(&mut self, now: Instant) {
+        if self.has_loaded {
+            let earliest = self.loads.iter().copied().min().unwrap_or(now);
+            self.journal.forget_while(|inserted| inserted + GRACE < earliest);
+        }
+    }
+}
+
+impl IdTable for IdSet {
+    fn insert(&self, id: Fingerprint) {
+        let now = Instant::now();
+        let mut books = self.books.lock();
+        books.forget_old_inserts(now);
+        books.journal.record(id, now, JOURNAL_ROOM);
+        let live = self.live.load();
+        let Some(filter) = live.as_ref() else { return };
+        let was_full = filter.ids() > filter.capacity;
+        if let Some(folded) = filter.insert(id) {
+            self.live.store(Some(Arc::new(folded)));
+        }
+        if !was_full && filter.ids() > filter.capacity {
+            self.rebuild_wanted.notify_one();
+        }
+    }
+
+    fn distrust(&self) {
+        let mut books = self.books.lock();
+        books.generation += 1;
+        self.live.store(None);
+        self.rebuild_wanted.notify_one();
+    }
+
+    fn stats(&self) -> GateStats {
+        let books = self.books.lock();
+        let live = self.live.load();
+        let filter = live.as_deref();
+        GateStats {
+            live: filter.is_some(),
+            ids: filter.map_or(0, Filter::ids),
+            capacity: filter.map_or(books.sizing.capacity, |filter| filter.capacity),
+            bytes: filter.map_or(0, Filter::bytes),
+            forgotten: books.forgotten,
+            last_error: books.last_error.clone(),
+        }
+    }
+}
+
+impl Drop for IdSet {
+    /// Lets a rebuild task see that it is no longer needed.
+    fn drop(&mut self) {
+        self.rebuild_wanted.notify_waiters();
+    }
+}

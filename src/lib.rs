@@ -1,0 +1,45 @@
+#![doc = include_str!("../README.md")]
+
+mod error;
+mod layers;
+mod outcome;
+mod protocol;
+mod random;
+mod setting;
+mod shield;
+mod stack;
+mod store;
+mod time;
+mod upkeep;
+
+#[cfg(feature = "binlog")]
+pub mod binlog;
+#[cfg(feature = "redis")]
+mod fleet;
+mod function;
+
+#[cfg(feature = "redis")]
+#[allow(unused_imports)]
+pub use crate::fleet::exports::*;
+#[allow(unused_imports)]
+pub use crate::function::exports::*;
+#[cfg(feature = "grpc")]
+pub use crate::protocol::grpc;
+pub use crate::{
+    error::{Error, ErrorKind},
+    layers::{
+        BloomGateLayer, Breaker, CoalesceLayer, JitterTtlLayer, KnownIds, Limit, LoadError,
+        NegativeCacheLayer, RateLimitFallbackLayer, ShieldLayer, Ttl,
+    },
+    outcome::{Bypass, Outcome, Served, Standing},
+    protocol::{
+        Accepts, Body, Class, Head, Http, HttpAnswer, Key, Keyed, OnWrite, Protocol, Returns,
+        Shareable, Tags, Target,
+    },
+    shield::{
+        Batch, BreakerState, Fingerprint, GateStats, Id, InvalidateError, Latency, Requests,
+        Shield, ShieldBuilder, Stats, Switch, WriteGuard,
+    },
+    stack::{InnerService, ResponseFuture, ShieldService},
+    upkeep::{Pinned, Unfilled, WarmProgress, WarmReport, Warmer},
+};

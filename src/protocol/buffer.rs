@@ -1,0 +1,64 @@
+//! Reads a body whole, or gives it back unharmed.
+
+use std::{future::poll_fn, time::Duration};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Body, Unkept};
+
+/// How long a body may go on arriving before it is taken for a stream.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+pub(crate) enum Buffered<B: http_body::Body> {
+    /// In memory of its own: a chunk as it arrives may pin a connection's whole read buffer.
+    Whole { data: Bytes, trailers: Option<HeaderMap> },
+    /// Too large or too slow. The body still yields everything.
+    Unfinished(Body<B>, Unkept),
+    /// It failed midway. The body yields what came, then the error.
+    Broken(Body<B>),
+}
+
+/// `may_be_stream` sees the bytes read so far. Once it has said yes, the rest has 100 ms to come.
+pub(crate) async fn buffer<B: http_body::Body<Data = Bytes>>(
+    body: B,
+    limit: usize,
+    may_be_stream: impl Fn(&[u8]) -> bool,
+) -> Buffered<B> {
+    let promised = body.size_hint().lower();
+    if promised > limit as u64 {
+        return Buffered::Unfinished(Body::untouched(body), Unkept::TooLarge);
+    }
+    let mut body = Box::pin(body);
+    let mut read = Vec::with_capacity(promised as usize);
+    let mut deadline = None;
+    let trailers = loop {
+        if body.is_end_stream() {
+            break None;
+        }
+        if deadline.is_none() && may_be_stream(&read) {
+            deadline = Some(Instant::now() + PATIENCE);
+        }
+        let next = poll_fn(|cx| body.as_mut().poll_frame(cx));
+        let next = match deadline {
+            Some(deadline) => timeout_at(deadline, next).await.ok(),
+            None => Some(next.await),
+        };
+        let frame = match next {
+            Some(Some(Ok(frame))) => frame,
+            Some(Some(Err(error))) => return Buffered::Broken(Body::broken(read.into(), error)),
+            Some(None) => break None,
+            None => return Buffered::Unfinished(Body::resumed(read.into(), body), Unkept::Stream),
+        };
+        match frame.into_data() {
+            Ok(data) if read.len() + data.len() > limit => {
+                let read = if read.is_empty() { data } else { [&read[..], &data].concat().into() };
+                return Buffered::Unfinished(Body::resumed(read, body), Unkept::TooLarge);
+            }
+            Ok(data) => read.extend_from_slice(&data),
+            Err(frame) => break frame.into_trailers().ok(),
+        }
+    };
+    Buffered::Whole { data: read.into_boxed_slice().into(), trailers }
+}

@@ -1,0 +1,155 @@
+//! A captured response, prepared so that replaying it is little more than a clone.
+
+use std::{fmt, time::Duration};
+
+use bytes::Bytes;
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Version,
+    header::{self, AGE, CACHE_STATUS},
+};
+
+use super::{
+    Head, cache_status, conditional,
+    headers::{self, put},
+    key,
+};
+use crate::protocol::{Age, Body, Note};
+
+/// A response as the shield keeps it.
+pub struct HttpAnswer {
+    pub(crate) status: StatusCode,
+    pub(crate) version: Version,
+    /// Ready for a hit in its first second: `Age` and `Cache-Status` come last.
+    headers: HeaderMap,
+    pub(crate) body: Bytes,
+    pub(crate) trailers: Option<HeaderMap>,
+    /// How old the origin said it was.
+    pub(crate) age: Duration,
+    pub(crate) selector: Option<Box<Selector>>,
+    has_validator: bool,
+}
+
+/// Headers outside the key that `Vary` names, and what they were for the request that loaded it.
+pub(crate) struct Selector {
+    pub(crate) names: Vec<HeaderName>,
+    pub(crate) values: Vec<u8>,
+}
+
+impl HttpAnswer {
+    /// Returns the answer with its weight in bytes. `body` must own its memory.
+    pub(crate) fn new(
+        (status, version): (StatusCode, Version),
+        headers: &HeaderMap,
+        (body, trailers): (Bytes, Option<&HeaderMap>),
+        age: Duration,
+        selector: Option<Box<Selector>>,
+    ) -> (Self, usize) {
+        let (mut headers, header_weight) = headers::for_replay(headers, 2);
+        put(&mut headers, AGE, cache_status::seconds(age));
+        put(&mut headers, CACHE_STATUS, cache_status::HIT);
+        let (trailers, trailer_weight) = trailers.map(|it| headers::for_replay(it, 0)).unzip();
+        let weight = header_weight
+            + body.len()
+            + trailer_weight.unwrap_or(0)
+            + selector.as_ref().map_or(0, |selector| 2 * selector.values.len());
+        let has_validator = status == StatusCode::OK && conditional::has_validator(&headers);
+        (Self { status, version, headers, body, trailers, age, selector, has_validator }, weight)
+    }
+
+    /// The response's status.
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    /// The first value of one of the response's headers.
+    pub fn header(&self, name: impl header::AsHeaderName) -> Option<&HeaderValue> {
+        self.headers.get(name)
+    }
+
+    /// The response's whole body.
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
+    /// The headers as the origin gave them, less those that are never replayed.
+    pub(crate) fn origin_headers(&self) -> HeaderMap {
+        let mut headers = self.headers.clone();
+        if self.age.is_zero() {
+            headers.remove(AGE);
+        }
+        if let Ok(header::Entry::Occupied(members)) = headers.try_entry(CACHE_STATUS) {
+            let mut members: Vec<_> = members.remove_entry_mult().1.collect();
+            members.pop();
+            members.into_iter().for_each(|member| put(&mut headers, CACHE_STATUS, member));
+        }
+        headers
+    }
+
+    #[inline]
+    pub(super) fn fits(&self, caller: Head<'_>) -> bool {
+        self.selector.as_ref().is_none_or(|it| key::selection(caller, &it.names) == it.values)
+    }
+
+    /// The whole response, whoever asks.
+    #[inline]
+    pub(crate) fn replay<B: http_body::Body>(
+        &self,
+        age: Age,
+        note: Option<Note>,
+    ) -> Response<Body<B>> {
+        let mut response = Response::new(Body::whole(self.body.clone(), self.trailers.clone()));
+        *response.status_mut() = self.status;
+        *response.version_mut() = self.version;
+        *response.headers_mut() = match note {
+            Some(note) => self.annotated_headers(age, note),
+            None => self.origin_headers(),
+        };
+        response
+    }
+
+    #[inline]
+    fn annotated_headers(&self, age: Age, note: Note) -> HeaderMap {
+        let mut headers = self.headers.clone();
+        let age = self.age + age.get();
+        if age.as_secs() != self.age.as_secs()
+            && let Some(value) = headers.get_mut(AGE)
+        {
+            *value = cache_status::seconds(age);
+        }
+        if !cache_status::is_plain_hit(note)
+            && let Ok(header::Entry::Occupied(mut members)) = headers.try_entry(CACHE_STATUS)
+            && let Some(ours) = members.iter_mut().last()
+        {
+            *ours = cache_status::value(note);
+        }
+        headers
+    }
+
+    /// The response in the form that this caller asked for.
+    #[inline]
+    pub(super) fn replay_for<B: http_body::Body>(
+        &self,
+        caller: Head<'_>,
+        age: Age,
+        note: Option<Note>,
+    ) -> Response<Body<B>> {
+        let mut response = self.replay(age, note);
+        if self.has_validator && conditional::is_unmodified(caller.headers(), &self.headers) {
+            conditional::make_not_modified(&mut response);
+        } else if caller.method() == Method::HEAD {
+            *response.body_mut() = Body::empty();
+            if self.status != StatusCode::NO_CONTENT {
+                let _ = response
+                    .headers_mut()
+                    .try_insert(header::CONTENT_LENGTH, self.body.len().into());
+            }
+        }
+        response
+    }
+}
+
+impl fmt::Debug for HttpAnswer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpAnswer").field("status", &self.status).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,86 @@
+//! `Cache-Status` (RFC 9211) and `Age`, from text that lives for the whole process: such header
+//! values are made and cloned without an allocation.
+
+use std::{sync::LazyLock, time::Duration};
+
+use http::{HeaderMap, HeaderValue, header::CACHE_STATUS};
+
+use super::headers::put;
+use crate::{Bypass, Outcome, Standing, protocol::Note};
+
+pub(crate) const HIT: HeaderValue = HeaderValue::from_static("shield; hit");
+
+/// Adds this cache's member after those of caches nearer the origin.
+#[inline]
+pub(crate) fn append(headers: &mut HeaderMap, note: Note) {
+    put(headers, CACHE_STATUS, value(note));
+}
+
+/// Whether [`HIT`] says all that there is to say.
+#[inline]
+pub(crate) fn is_plain_hit(note: Note) -> bool {
+    matches!(note.served.outcome, Outcome::Hit | Outcome::Absent)
+        && note.served.standing == Standing::Confirmed
+}
+
+pub(crate) fn value(note: Note) -> HeaderValue {
+    static CONFIRMED: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| table(""));
+    static UNCONFIRMED: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| table("; unconfirmed"));
+
+    if let (Outcome::Loaded, Some(why)) = (note.served.outcome, note.unkept) {
+        let text = format!("{}; detail={}", member(Outcome::Loaded), why.label());
+        if let Ok(value) = HeaderValue::try_from(text) {
+            return value;
+        }
+    }
+    match note.served.standing {
+        Standing::Confirmed => CONFIRMED[note.served.outcome.index()].clone(),
+        Standing::Unconfirmed => UNCONFIRMED[note.served.outcome.index()].clone(),
+    }
+}
+
+fn table(suffix: &str) -> Vec<HeaderValue> {
+    Outcome::all().map(|it| HeaderValue::from_static((member(it) + suffix).leak())).collect()
+}
+
+fn member(outcome: Outcome) -> String {
+    match outcome {
+        Outcome::Hit | Outcome::Absent => "shield; hit".into(),
+        Outcome::Stale => "shield; hit; detail=stale".into(),
+        Outcome::Loaded => "shield; fwd=miss".into(),
+        Outcome::Coalesced => "shield; fwd=miss; collapsed".into(),
+        Outcome::Write | Outcome::Bypassed(Bypass::Method) => "shield; fwd=method".into(),
+        Outcome::Bypassed(why) => format!("shield; fwd=bypass; detail={}", why.label()),
+        Outcome::Fallback | Outcome::Gated | Outcome::Refused => {
+            format!("shield; detail={}", outcome.label())
+        }
+    }
+}
+
+/// Whole seconds, as `Age` and `Retry-After` want them.
+#[inline]
+pub(crate) fn seconds(span: Duration) -> HeaderValue {
+    const WIDTH: usize = 4;
+    static NUMBERS: LazyLock<String> =
+        LazyLock::new(|| (0..=3600).map(|number| format!("{number:<WIDTH$}")).collect());
+
+    let seconds = span.as_secs();
+    let digits = seconds.checked_ilog10().unwrap_or(0) as usize + 1;
+    let start = usize::try_from(seconds).ok().and_then(|seconds| seconds.checked_mul(WIDTH));
+    match start.and_then(|start| NUMBERS.get(start..)?.get(..digits)) {
+        Some(number) => HeaderValue::from_static(number),
+        None => seconds.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn seconds_are_written_in_and_past_the_table() {
+        for count in [0, 9, 10, 999, 1000, 3600, 3601, u64::MAX] {
+            assert_eq!(seconds(Duration::from_secs(count)), count.to_string());
+        }
+    }
+}

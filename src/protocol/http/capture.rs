@@ -1,0 +1,113 @@
+//! Decides what a response is, and copies it if others may have it.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, Request, Response, StatusCode, header, response::Parts};
+
+use super::{Head, Http, HttpAnswer, answer::Selector, freshness, headers::list, key};
+use crate::{
+    Error, ErrorKind,
+    protocol::{
+        Body, Capture, Captured, Class, Limits, Tags, Unkept, Verdict,
+        buffer::{Buffered, buffer},
+    },
+};
+
+fn class_of(status: StatusCode) -> Class {
+    match status.as_u16() {
+        200 | 203 | 204 | 300 | 301 | 308 => Class::Found,
+        404 | 410 => Class::Absent,
+        408 | 429 => Class::Personal,
+        500..=599 => Class::Failure,
+        _ => Class::Private,
+    }
+}
+
+fn retry_after(status: StatusCode, headers: &HeaderMap) -> Option<std::time::Duration> {
+    matches!(status.as_u16(), 429 | 503).then(|| freshness::retry_after(headers))?
+}
+
+pub(super) fn judge<B>(response: &Response<B>) -> Verdict<Http> {
+    let retry_after = retry_after(response.status(), response.headers());
+    Verdict { retry_after, ..Verdict::unshared(class_of(response.status())) }
+}
+
+fn is_event_stream(headers: &HeaderMap) -> bool {
+    let content_type = headers.get(header::CONTENT_TYPE).map_or(&[][..], |it| it.as_bytes());
+    let essence = content_type.split(|&byte| byte == b';').next().unwrap_or_default();
+    essence.trim_ascii().eq_ignore_ascii_case(b"text/event-stream")
+}
+
+fn content_length(headers: &HeaderMap) -> Option<u64> {
+    headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
+/// What the head of a response allows.
+struct Terms {
+    limits: Limits,
+    selector: Option<Box<Selector>>,
+}
+
+impl Http {
+    pub(super) async fn capture_response<B: http_body::Body<Data = Bytes>>(
+        &self,
+        asked: &Request<()>,
+        response: Response<B>,
+        max_body: usize,
+    ) -> (Response<Body<B>>, Verdict<Self>) {
+        let (mut parts, body) = response.into_parts();
+        let amended = self.amend.as_ref().and_then(|amend| amend(asked, &mut parts));
+        let class = amended.unwrap_or_else(|| class_of(parts.status));
+        let length = content_length(&parts.headers).or(body.size_hint().exact());
+
+        let (body, verdict) = match self.terms(asked, &parts, class) {
+            Err(why) => (Body::untouched(body), Verdict::unkept(class, why)),
+            Ok(_) if length.is_some_and(|length| length > max_body as u64) => {
+                (Body::untouched(body), Verdict::unkept(class, Unkept::TooLarge))
+            }
+            Ok(terms) => match buffer(body, max_body, |_| length.is_none()).await {
+                Buffered::Unfinished(body, why) => (body, Verdict::unkept(class, why)),
+                Buffered::Broken(body) => (body, Verdict::failure(Error::new(ErrorKind::Origin))),
+                Buffered::Whole { data, trailers } => {
+                    let verdict = if length.is_some_and(|length| length != data.len() as u64) {
+                        Verdict::failure(Error::new(ErrorKind::Origin))
+                    } else {
+                        let body = (data.clone(), trailers.as_ref());
+                        Verdict::new(class, Captured::Answer(capture(&parts, body, terms)))
+                    };
+                    (Body::whole(data, trailers), verdict)
+                }
+            },
+        };
+        let retry_after = retry_after(parts.status, &parts.headers);
+        (Response::from_parts(parts, body), Verdict { retry_after, ..verdict })
+    }
+
+    fn terms(&self, asked: &Request<()>, parts: &Parts, class: Class) -> Result<Terms, Unkept> {
+        if matches!(class, Class::Private | Class::Personal) {
+            return Err(Unkept::Status);
+        }
+        let limits = freshness::limits(&parts.headers)?;
+        if is_event_stream(&parts.headers) {
+            return Err(Unkept::Stream);
+        }
+        let mut names = Vec::new();
+        for member in list(&parts.headers, header::VARY).filter(|member| !member.is_empty()) {
+            let name = HeaderName::from_bytes(member).ok().filter(|name| name != "*");
+            let name = name.ok_or(Unkept::Vary)?;
+            if self.rules.overlooks(&name) && !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        let selector = (!names.is_empty())
+            .then(|| Box::new(Selector { values: key::selection(Head::of(asked), &names), names }));
+        Ok(Terms { limits, selector })
+    }
+}
+
+fn capture(parts: &Parts, body: (Bytes, Option<&HeaderMap>), terms: Terms) -> Capture<Http> {
+    let Terms { limits, selector } = terms;
+    let (payload, weight) =
+        HttpAnswer::new((parts.status, parts.version), &parts.headers, body, limits.age, selector);
+    let tags = parts.extensions.get::<Tags>().cloned().unwrap_or_default().0;
+    Capture { payload, weight, limits, tags }
+}

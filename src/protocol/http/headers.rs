@@ -1,0 +1,150 @@
+//! What each header means to a shared cache.
+
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+
+use crate::Bypass;
+
+/// The part that a request header plays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Part of the key, as is every header that isn't named here.
+    Keyed,
+    Host,
+    /// Names one exchange. It is harmless, and not replayed if the origin echoes it.
+    ExchangeId,
+    /// Concerns one connection. It is harmless, and not replayed.
+    HopByHop,
+    /// Left out of the key, unless the answer's `Vary` names it.
+    Harmless,
+    /// Speaks to caches. It is left out of the key, and a shared load goes without it.
+    ForTheCache,
+    Credential(Bypass),
+    Bypassing(Bypass),
+}
+
+/// The list is closed and of exact names. `docs/http.md` publishes it.
+#[inline]
+pub(crate) fn role(name: &HeaderName) -> Role {
+    match name.as_str() {
+        "host" => Role::Host,
+
+        "traceparent"
+        | "tracestate"
+        | "traceresponse"
+        | "b3"
+        | "x-b3-traceid"
+        | "x-b3-spanid"
+        | "x-b3-parentspanid"
+        | "x-b3-sampled"
+        | "x-b3-flags"
+        | "uber-trace-id"
+        | "sentry-trace"
+        | "x-amzn-trace-id"
+        | "x-cloud-trace-context"
+        | "x-datadog-trace-id"
+        | "x-datadog-parent-id"
+        | "x-datadog-sampling-priority"
+        | "grpc-trace-bin"
+        | "x-request-id"
+        | "request-id"
+        | "x-correlation-id"
+        | "x-trace-id"
+        | "cf-ray" => Role::ExchangeId,
+
+        "connection" | "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" => {
+            Role::HopByHop
+        }
+
+        "x-forwarded-for"
+        | "x-real-ip"
+        | "cf-connecting-ip"
+        | "true-client-ip"
+        | "via"
+        | "user-agent"
+        | "referer"
+        | "content-length"
+        | "dnt"
+        | "sec-gpc"
+        | "priority"
+        | "upgrade-insecure-requests"
+        | "sec-ch-ua"
+        | "sec-ch-ua-mobile"
+        | "sec-ch-ua-platform"
+        | "sec-fetch-dest"
+        | "sec-fetch-mode"
+        | "sec-fetch-site"
+        | "sec-fetch-user" => Role::Harmless,
+
+        "if-none-match" | "if-modified-since" | "cache-control" | "pragma" => Role::ForTheCache,
+
+        "authorization" => Role::Credential(Bypass::Authorization),
+        "proxy-authorization" => Role::Credential(Bypass::ProxyAuthorization),
+        "cookie" => Role::Credential(Bypass::Cookie),
+        "x-api-key" => Role::Credential(Bypass::ApiKey),
+
+        "range" => Role::Bypassing(Bypass::Range),
+        "upgrade" => Role::Bypassing(Bypass::Upgrade),
+        "if-match" | "if-range" | "if-unmodified-since" => Role::Bypassing(Bypass::Precondition),
+
+        _ => Role::Keyed,
+    }
+}
+
+/// The members of a comma-separated header, over all its lines.
+pub(crate) fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter();
+    lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+/// Response headers as they may be replayed, with their weight in bytes.
+///
+/// The values are copied, since as they come they are slices of a connection's read buffer.
+pub(crate) fn for_replay(headers: &HeaderMap, spare_room: usize) -> (HeaderMap, usize) {
+    /// A map's entry, its index, and the allocations behind a value.
+    const PER_HEADER: usize = 200;
+
+    let per_connection: Vec<_> = list(headers, header::CONNECTION).collect();
+    let mut kept =
+        HeaderMap::try_with_capacity(headers.keys_len() + spare_room).unwrap_or_default();
+    let mut weight = spare_room * PER_HEADER;
+    for (name, value) in headers {
+        let text = name.as_str();
+        if matches!(role(name), Role::ExchangeId | Role::HopByHop)
+            || matches!(text, "age" | "proxy-authenticate" | "proxy-authentication-info")
+            || per_connection.iter().any(|listed| listed.eq_ignore_ascii_case(text.as_bytes()))
+        {
+            continue;
+        }
+        weight += PER_HEADER + text.len() + value.len();
+        put(&mut kept, name.clone(), detach(value));
+    }
+    (kept, weight)
+}
+
+/// Appends a header, unless the map is at the largest size that it can have.
+#[inline]
+pub(crate) fn put(headers: &mut HeaderMap, name: HeaderName, value: HeaderValue) {
+    let _ = headers.try_append(name, value);
+}
+
+fn detach(value: &HeaderValue) -> HeaderValue {
+    /// A static value is cloned without a write to a shared count.
+    const COMMON: [&str; 10] = [
+        "application/json",
+        "text/plain; charset=utf-8",
+        "text/html; charset=utf-8",
+        "application/octet-stream",
+        "application/grpc",
+        "accept-encoding",
+        "gzip",
+        "nosniff",
+        "*",
+        "0",
+    ];
+    let mut copy = match COMMON.into_iter().find(|common| value == common) {
+        Some(common) => HeaderValue::from_static(common),
+        None => HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone()),
+    };
+    copy.set_sensitive(value.is_sensitive());
+    copy
+}

@@ -1,0 +1,112 @@
+//! The resource that a URL names. Requests and invalidations share this one normaliser.
+
+use std::{borrow::Cow, sync::Arc};
+
+use http::Uri;
+use percent_encoding::percent_decode_str;
+
+use super::Http;
+use crate::{InvalidateError, protocol::Target, shield::Digest};
+
+type Alias = dyn Fn(&str) -> Option<String> + Send + Sync;
+
+#[derive(Clone, Default)]
+pub(super) struct Naming {
+    pub(super) id_params: Vec<String>,
+    pub(super) aliases: Vec<Arc<Alias>>,
+}
+
+impl Naming {
+    pub(super) fn resource(&self, uri: &Uri) -> Digest {
+        let mut name = normal_path(segments(uri.path()));
+        let mut ids = self.ids(uri);
+        ids.sort();
+        for (place, (param, value)) in ids.into_iter().enumerate() {
+            name.extend([if place == 0 { "?" } else { "&" }, &param, "=", &value]);
+        }
+        self.digest(name)
+    }
+
+    /// The collection that a resource belongs to: `/users` for `/users/7` and for `/users?id=7`.
+    pub(super) fn parent(&self, uri: &Uri) -> Option<Digest> {
+        let mut segments = segments(uri.path());
+        if self.ids(uri).is_empty() {
+            segments.pop()?;
+        }
+        Some(self.digest(normal_path(segments)))
+    }
+
+    fn ids<'a>(&self, uri: &'a Uri) -> Vec<(Cow<'a, str>, Cow<'a, str>)> {
+        let query = uri.query().filter(|_| !self.id_params.is_empty()).unwrap_or_default();
+        form_urlencoded::parse(query.as_bytes()).filter(|(param, _)| self.is_id(param)).collect()
+    }
+
+    pub(super) fn is_id(&self, param: &str) -> bool {
+        self.id_params.iter().any(|id| id == param)
+    }
+
+    fn digest(&self, name: String) -> Digest {
+        let name = self.aliases.iter().fold(name, |name, alias| alias(&name).unwrap_or(name));
+        Digest::of_resource(name.as_bytes())
+    }
+}
+
+/// Decoded, and without empty or dot segments. Merging too much only invalidates too much.
+fn segments(path: &str) -> Vec<Cow<'_, str>> {
+    let mut segments = Vec::new();
+    for segment in path.split('/').map(|raw| percent_decode_str(raw).decode_utf8_lossy()) {
+        match &*segment {
+            "" | "." => {}
+            ".." => drop(segments.pop()),
+            _ => segments.push(segment),
+        }
+    }
+    segments
+}
+
+fn normal_path(segments: Vec<Cow<'_, str>>) -> String {
+    let mut path = String::with_capacity(64);
+    path.extend(segments.iter().flat_map(|segment| ["/", segment]));
+    if path.is_empty() {
+        path.push('/');
+    }
+    path
+}
+
+/// Parses a path or URL as people type it, with spaces and accents as they are.
+pub(super) fn parse(text: &[u8]) -> Option<Uri> {
+    use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+    const NOT_IN_A_URI: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+
+    let uri: Uri = percent_encode(text, NOT_IN_A_URI).to_string().parse().ok()?;
+    (uri.scheme().is_some() || text.starts_with(b"/")).then_some(uri)
+}
+
+impl Target<Http> for &Uri {
+    fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
+        self.to_string().name_in(http)
+    }
+}
+
+impl Target<Http> for &str {
+    fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
+        let uri = parse(self.as_bytes()).ok_or_else(|| InvalidateError::BadTarget {
+            // The query may hold a credential.
+            target: self.split('?').next().unwrap_or_default().to_owned(),
+            expected: "a path that starts with `/`, or a whole URL",
+        })?;
+        Ok(http.naming.resource(&uri))
+    }
+}
+
+impl Target<Http> for &String {
+    fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
+        self.as_str().name_in(http)
+    }
+}
+
+impl Target<Http> for String {
+    fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
+        self.as_str().name_in(http)
+    }
+}

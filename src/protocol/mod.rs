@@ -1,0 +1,250 @@
+//! All that the layers know of requests and responses.
+
+mod body;
+mod buffer;
+#[cfg(feature = "grpc")]
+pub mod grpc;
+pub(crate) mod http;
+mod keyed;
+mod tags;
+mod verdict;
+
+use std::{borrow::Borrow, hash::Hash, time::Duration};
+
+use futures_core::future::BoxFuture;
+
+pub(crate) use self::verdict::{Age, Capture, Captured, Limits, Note, Unkept, Verdict};
+pub use self::{
+    body::Body,
+    http::{Head, Http, HttpAnswer, OnWrite},
+    keyed::{Key, Keyed, Shareable},
+    tags::Tags,
+    verdict::Class,
+};
+use crate::{
+    Bypass, Error, InvalidateError,
+    shield::{Digest, Subject},
+};
+
+/// A kind of traffic that a shield understands: [`Http`], [`Keyed`] or `Grpc`.
+///
+/// It is implemented only in this crate.
+pub trait Protocol: Sized + Send + Sync + 'static {
+    /// What a gate's closures see of a request.
+    type Head<'a>: Copy;
+
+    /// What is remembered of a request while it is at the origin. A fallback sees this.
+    type Asked: Send + Sync;
+
+    /// A captured answer. A TTL per answer is chosen from this.
+    type Answer: Send + Sync;
+
+    /// What a fallback returns.
+    type Fallback;
+
+    /// A key as a hit sees it, borrowed.
+    #[doc(hidden)]
+    type Probe: Hash + Eq + ?Sized;
+
+    #[doc(hidden)]
+    type Key: Borrow<Self::Probe> + Clone + Eq + Send + Sync;
+
+    #[doc(hidden)]
+    fn intent(&self, head: Self::Head<'_>) -> Intent;
+
+    /// Lends `use_key` the key of a read, or the reason why it has none.
+    #[doc(hidden)]
+    fn with_key<R>(
+        &self,
+        head: Self::Head<'_>,
+        max_key: usize,
+        use_key: impl FnOnce(Result<&Self::Probe, Bypass>) -> R,
+    ) -> R;
+
+    #[doc(hidden)]
+    fn own_key(probe: &Self::Probe) -> Self::Key;
+
+    #[doc(hidden)]
+    fn remember(&self, head: Self::Head<'_>) -> Self::Asked;
+
+    #[doc(hidden)]
+    fn resource(&self, asked: &Self::Asked) -> Digest;
+
+    #[doc(hidden)]
+    fn from_fallback(fallback: Self::Fallback) -> Self::Answer;
+
+    /// How long this caller is willing to wait.
+    #[doc(hidden)]
+    fn deadline(_asked: &Self::Asked) -> Option<Duration> {
+        None
+    }
+
+    /// The part of a key that its header variants share, if it is one.
+    #[doc(hidden)]
+    fn family(_key: &Self::Probe) -> Option<&[u8]> {
+        None
+    }
+
+    /// Names the headers in which two keys of one family differ.
+    #[doc(hidden)]
+    fn differences(_a: &Self::Probe, _b: &Self::Probe, _blame: impl FnMut(&str)) {}
+
+    /// Whether an answer stored under this caller's key is for this caller. It is not if it
+    /// turned out to depend on something that the key leaves out.
+    #[doc(hidden)]
+    fn fits(_answer: &Self::Answer, _caller: Caller<'_, Self>) -> bool {
+        true
+    }
+
+    /// Adds to a key what an answer that doesn't fit depends on.
+    #[doc(hidden)]
+    fn narrow(key: &Self::Key, _answer: &Self::Answer, _asked: &Self::Asked) -> Self::Key {
+        key.clone()
+    }
+}
+
+/// A protocol that takes requests of type `Req`.
+#[diagnostic::on_unimplemented(
+    message = "a shield for `{Self}` can't take requests of type `{Req}`",
+    note = "`Shield::http()` takes `http::Request<B>`, where `B` is an `http_body::Body + Send + 'static`",
+    note = "`Shield::grpc(..)` takes `http::Request<tonic::body::Body>`",
+    note = "`Shield::keyed(|request: &Req| ..)` takes the `Req` that its closure names"
+)]
+pub trait Accepts<Req>: Protocol {
+    /// A request of which enough has arrived to make its key.
+    #[doc(hidden)]
+    type Held: Send + 'static;
+
+    #[doc(hidden)]
+    fn hold(&self, request: Req, max_key: usize) -> Arrival<Self::Held>;
+
+    #[doc(hidden)]
+    fn head(held: &Self::Held) -> Self::Head<'_>;
+
+    /// The request as it came.
+    #[doc(hidden)]
+    fn release(held: Self::Held) -> Req;
+
+    /// The request for a load that others may share, without what concerns one caller.
+    #[doc(hidden)]
+    fn release_to_share(&self, held: Self::Held) -> Req {
+        Self::release(held)
+    }
+}
+
+/// A protocol that understands an inner service's `Result<Res, Err>`.
+#[diagnostic::on_unimplemented(
+    message = "a shield for `{Self}` can't handle a service that returns `Result<{Res}, {Err}>`",
+    note = "for HTTP and gRPC the response must be `http::Response<B>`, where `B` is an `http_body::Body<Data = Bytes> + Send + 'static`",
+    note = "for `Shield::keyed` the response must be `Clone` (wrap it in an `Arc`), and the error `Into<BoxError>`"
+)]
+pub trait Returns<Res, Err>: Protocol {
+    /// The shielded service's response.
+    type Response: Send + 'static;
+
+    /// The shielded service's error.
+    type Error: Send + 'static;
+
+    /// The inner result as it came.
+    #[doc(hidden)]
+    fn pass(result: Result<Res, Err>) -> Output<Self, Res, Err>;
+
+    /// Classifies a result that isn't for sharing, without reading its body.
+    #[doc(hidden)]
+    fn judge(&self, output: &Output<Self, Res, Err>) -> Verdict<Self>;
+
+    /// Classifies a result and copies it if it may be shared. The caller loses nothing by it.
+    #[doc(hidden)]
+    fn capture(
+        &self,
+        asked: &Self::Asked,
+        result: Result<Res, Err>,
+        max_body: usize,
+    ) -> impl Future<Output = (Output<Self, Res, Err>, Verdict<Self>)> + Send;
+
+    /// Without a note, the answer is as the origin gave it: an outer layer will annotate it.
+    #[doc(hidden)]
+    fn replay(
+        answer: &Self::Answer,
+        caller: Caller<'_, Self>,
+        age: Age,
+        note: Option<Note>,
+    ) -> Self::Response;
+
+    #[doc(hidden)]
+    fn refuse(&self, error: Error, note: Option<Note>) -> Output<Self, Res, Err>;
+
+    /// Finishes a response that came from below. `shared_for` is the request, if it was sent
+    /// without what concerns one caller.
+    #[doc(hidden)]
+    fn annotate(_response: &mut Self::Response, _shared_for: Option<&Self::Asked>, _note: Note) {}
+
+    /// Waits until the origin has finished with a write.
+    #[doc(hidden)]
+    fn await_write(
+        &self,
+        output: Output<Self, Res, Err>,
+        _max_body: usize,
+    ) -> impl Future<Output = Output<Self, Res, Err>> + Send {
+        std::future::ready(output)
+    }
+
+    /// What a write that reached the origin may have changed. It has no response if it failed.
+    #[doc(hidden)]
+    fn effects(
+        &self,
+        _asked: &Self::Asked,
+        _response: Option<&Self::Response>,
+        _effect: &mut dyn FnMut(Effect<'_, Self>),
+    ) {
+    }
+}
+
+pub(crate) type Output<P, Res, Err> =
+    Result<<P as Returns<Res, Err>>::Response, <P as Returns<Res, Err>>::Error>;
+
+/// Something that names a resource to a shield for `P`.
+///
+/// For [`Http`] it is a path or a URL; for [`Keyed`], a key.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` doesn't name a resource of a shield for `{P}`",
+    note = "HTTP takes a path as text or a `Uri`; a keyed shield takes its key; gRPC takes `(method, &message)`"
+)]
+pub trait Target<P> {
+    #[doc(hidden)]
+    fn name_in(self, protocol: &P) -> Result<Digest, InvalidateError>;
+}
+
+/// What a request means to do, before its headers are looked at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    /// It may be answered from a copy, and may make one.
+    Read,
+    /// It may be answered from a copy, but its own answer isn't one.
+    Peek,
+    Write,
+    /// It is none of the shield's business, but for the limit.
+    Other,
+}
+
+#[allow(missing_debug_implementations)]
+pub enum Arrival<Held> {
+    Whole(Held),
+    Pending(BoxFuture<'static, Held>),
+}
+
+/// The request that an answer is for.
+#[allow(missing_debug_implementations)]
+pub enum Caller<'a, P: Protocol> {
+    Present(P::Head<'a>),
+    Remembered(&'a P::Asked),
+}
+
+/// One thing that a write has done.
+#[allow(missing_debug_implementations)]
+pub enum Effect<'a, P: Protocol> {
+    Invalidate(Subject),
+    Expire(Subject),
+    /// A read like this one now finds something.
+    Exists(P::Head<'a>),
+}

@@ -1,0 +1,117 @@
+//! The counts behind [`Stats`](super::Stats).
+
+use std::{
+    array,
+    sync::{
+        Weak,
+        atomic::{AtomicU64, AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+
+use super::{BreakerState, Latency, stats::LATENCY_BOUNDS};
+use crate::Outcome;
+
+const STRIPES: usize = 32;
+const BLAMED_HEADERS: usize = 32;
+const LONGEST_BLAMED_NAME: usize = 64;
+
+/// Each thread counts on a stripe of its own, so that hits share no cache line.
+#[repr(align(128))]
+struct Stripe {
+    outcomes: [AtomicU64; Outcome::COUNT],
+    latencies: [AtomicU64; LATENCY_BOUNDS.len() + 1],
+    latency_micros: AtomicU64,
+}
+
+pub(crate) trait BreakerGauge: Send + Sync {
+    fn state(&self) -> BreakerState;
+}
+
+pub(crate) struct Counters {
+    stripes: Box<[Stripe; STRIPES]>,
+    splits: Mutex<Vec<(String, u64)>>,
+    breakers: Mutex<Vec<Weak<dyn BreakerGauge>>>,
+}
+
+impl Counters {
+    pub(super) fn new() -> Self {
+        let stripe = |_| Stripe {
+            outcomes: array::from_fn(|_| 0.into()),
+            latencies: array::from_fn(|_| 0.into()),
+            latency_micros: 0.into(),
+        };
+        Self {
+            stripes: Box::new(array::from_fn(stripe)),
+            splits: Mutex::default(),
+            breakers: Mutex::default(),
+        }
+    }
+
+    #[inline]
+    fn stripe(&self) -> &Stripe {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static THREAD: usize = THREADS.fetch_add(1, Ordering::Relaxed));
+        &self.stripes[THREAD.with(|thread| thread % STRIPES)]
+    }
+
+    /// Returns this thread's count so far, which callers use to sample.
+    #[inline]
+    pub(crate) fn count(&self, outcome: Outcome) -> u64 {
+        self.stripe().outcomes[outcome.index()].fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub(crate) fn time_origin(&self, took: Duration) {
+        let stripe = self.stripe();
+        let bucket = LATENCY_BOUNDS.partition_point(|&bound| bound < took);
+        stripe.latencies[bucket].fetch_add(1, Ordering::Relaxed);
+        stripe.latency_micros.fetch_add(took.as_micros() as u64, Ordering::Relaxed);
+    }
+
+    /// Counts a header that made a URL need one more entry. When the table is full the rarest
+    /// name gives up its place and its count ("space saving"), so the common ones stay.
+    pub(crate) fn blame_split(&self, header: &str) {
+        let header = header.get(..LONGEST_BLAMED_NAME).unwrap_or(header);
+        let mut splits = self.splits.lock();
+        if let Some((_, count)) = splits.iter_mut().find(|(name, _)| name == header) {
+            *count += 1;
+        } else if splits.len() < BLAMED_HEADERS {
+            splits.push((header.to_owned(), 1));
+        } else if let Some(rarest) = splits.iter_mut().min_by_key(|(_, count)| *count) {
+            *rarest = (header.to_owned(), rarest.1 + 1);
+        }
+    }
+
+    pub(crate) fn watch_breaker(&self, breaker: Weak<dyn BreakerGauge>) {
+        let mut breakers = self.breakers.lock();
+        breakers.retain(|breaker| breaker.strong_count() > 0);
+        breakers.push(breaker);
+    }
+
+    fn total(&self, counter: impl Fn(&Stripe) -> &AtomicU64) -> u64 {
+        self.stripes.iter().map(|stripe| counter(stripe).load(Ordering::Relaxed)).sum()
+    }
+
+    pub(super) fn outcomes(&self) -> [u64; Outcome::COUNT] {
+        array::from_fn(|index| self.total(|stripe| &stripe.outcomes[index]))
+    }
+
+    pub(super) fn latency(&self) -> Latency {
+        Latency {
+            counts: array::from_fn(|index| self.total(|stripe| &stripe.latencies[index])),
+            total: Duration::from_micros(self.total(|stripe| &stripe.latency_micros)),
+        }
+    }
+
+    pub(super) fn splits(&self) -> Vec<(String, u64)> {
+        let mut splits = self.splits.lock().clone();
+        splits.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        splits
+    }
+
+    pub(super) fn breakers(&self) -> Vec<BreakerState> {
+        self.breakers.lock().iter().filter_map(Weak::upgrade).map(|it| it.state()).collect()
+    }
+}

@@ -1,0 +1,94 @@
+//! The flag that a resource's (or a tag's) tickets and entries share.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Digest, ledger::Shard};
+
+/// A place in the order of this shield's loads and changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Seq(pub(crate) u64);
+
+impl Seq {
+    const NEVER: Self = Self(u64::MAX);
+}
+
+/// When something began, in order and in time.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    pub(crate) seq: Seq,
+    pub(crate) at: Instant,
+}
+
+/// Checked by every hit, so that one write to it reaches all who hold it.
+///
+/// A voided flag stays void: later loads get a new one.
+pub struct Flag {
+    /// Answers loaded up to here aren't fresh.
+    floor: AtomicU64,
+    voided_at: AtomicU64,
+    subject: Digest,
+    home: Option<Arc<Mutex<Shard>>>,
+}
+
+impl Flag {
+    pub(super) fn live(subject: Digest, floor: Seq, home: Arc<Mutex<Shard>>) -> Arc<Self> {
+        Arc::new(Self {
+            floor: floor.0.into(),
+            voided_at: Seq::NEVER.0.into(),
+            subject,
+            home: Some(home),
+        })
+    }
+
+    pub(super) fn born_void(subject: Digest, voided_at: Seq) -> Arc<Self> {
+        Arc::new(Self {
+            floor: Seq::NEVER.0.into(),
+            voided_at: voided_at.0.into(),
+            subject,
+            home: None,
+        })
+    }
+
+    pub(super) fn void(&self, at: Seq) {
+        self.voided_at.store(at.0, Ordering::SeqCst);
+        self.floor.store(Seq::NEVER.0, Ordering::SeqCst);
+    }
+
+    pub(super) fn expire(&self, at: Seq) {
+        self.floor.fetch_max(at.0, Ordering::SeqCst);
+    }
+
+    #[inline]
+    pub(crate) fn subject(&self) -> Digest {
+        self.subject
+    }
+
+    /// Whether an answer loaded at `loaded` is neither void nor expired.
+    #[inline]
+    pub(crate) fn upholds(&self, loaded: Seq) -> bool {
+        loaded.0 > self.floor.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn was_live_at(&self, seq: Seq) -> bool {
+        self.voided_at.load(Ordering::SeqCst) > seq.0
+    }
+
+    pub(crate) fn is_void(&self) -> bool {
+        self.voided_at.load(Ordering::SeqCst) != Seq::NEVER.0
+    }
+}
+
+impl Drop for Flag {
+    fn drop(&mut self) {
+        // A void flag has left its shard already, and may be dropped under the shard's lock.
+        if let (Some(home), false) = (&self.home, self.is_void()) {
+            home.lock().forget_if_unused(self.subject);
+        }
+    }
+}

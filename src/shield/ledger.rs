@@ -1,0 +1,212 @@
+//! Hands out flags, and voids them when their subject changes.
+
+use std::{
+    array,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{
+    Digest, Flag, GuardId, Moment, Seq, Stamp, Subject,
+    history::{History, Mark},
+};
+use crate::time::after;
+
+const SHARDS: usize = 64;
+
+pub(crate) struct Ledger {
+    clock: AtomicU64,
+    shards: [Arc<Mutex<Shard>>; SHARDS],
+    replica_lag: Option<Duration>,
+}
+
+#[derive(Default)]
+pub(super) struct Shard {
+    flags: HashMap<Digest, Weak<Flag>>,
+    /// The open write guards of each resource, with the ends of their leases.
+    guards: HashMap<Digest, HashMap<GuardId, Instant>>,
+    history: History,
+}
+
+impl Shard {
+    pub(super) fn forget_if_unused(&mut self, subject: Digest) {
+        if self.flags.get(&subject).is_some_and(|flag| flag.strong_count() == 0) {
+            self.flags.remove(&subject);
+        }
+    }
+
+    fn flag(&mut self, subject: Digest, floor: Seq, home: &Arc<Mutex<Self>>) -> Arc<Flag> {
+        let slot = self.flags.entry(subject).or_default();
+        slot.upgrade().unwrap_or_else(|| {
+            let flag = Flag::live(subject, floor, Arc::clone(home));
+            *slot = Arc::downgrade(&flag);
+            flag
+        })
+    }
+
+    /// Nothing was stored under a guard, so all that its lapse leaves to do is start the lag.
+    fn drop_lapsed_guards(&mut self, now: Instant) {
+        self.guards.retain(|&resource, leases| {
+            for (_, end) in leases.extract_if(|_, end| *end <= now) {
+                self.history.record(resource, Mark { changed: Some(end), ..Mark::default() });
+            }
+            !leases.is_empty()
+        });
+    }
+}
+
+impl Ledger {
+    pub(crate) fn new(replica_lag: Option<Duration>) -> Self {
+        Self { clock: AtomicU64::new(0), shards: array::from_fn(|_| Arc::default()), replica_lag }
+    }
+
+    /// The start of a request: after all that has happened so far.
+    pub(crate) fn now(&self) -> Moment {
+        Moment { seq: Seq(self.clock.load(Ordering::SeqCst)), at: Instant::now() }
+    }
+
+    /// The start of a load or a change, which has a place of its own in the order.
+    pub(crate) fn tick(&self) -> Moment {
+        Moment { seq: Seq(self.clock.fetch_add(1, Ordering::SeqCst) + 1), at: Instant::now() }
+    }
+
+    fn home(&self, subject: Digest) -> &Arc<Mutex<Shard>> {
+        &self.shards[subject.short() as usize % SHARDS]
+    }
+
+    /// The flag for a new ticket, which is void from the start under a write guard.
+    pub(crate) fn resource_flag(&self, resource: Digest) -> Arc<Flag> {
+        let home = self.home(resource);
+        let mut shard = home.lock();
+        if let Some(leases) = shard.guards.get(&resource) {
+            let now = Instant::now();
+            if leases.values().any(|&end| now < end) {
+                return Flag::born_void(resource, Seq::default());
+            }
+            shard.drop_lapsed_guards(now);
+        }
+        shard.flag(resource, Seq::default(), home)
+    }
+
+    /// Tags arrive with the answer, so the history says what became of them during the load.
+    pub(crate) fn stamp(&self, resource: Arc<Flag>, began: Moment, tags: &[Digest]) -> Stamp {
+        let tag_flag = |&tag: &Digest| {
+            let home = self.home(tag);
+            let mut shard = home.lock();
+            let mark = shard.history.of(tag);
+            if mark.voided > began.seq {
+                return Flag::born_void(tag, Seq(began.seq.0 + 1));
+            }
+            shard.flag(tag, mark.expired, home)
+        };
+        let lag_ends = self.replica_lag.and_then(|lag| {
+            let subjects = tags.iter().copied().chain([resource.subject()]);
+            let changed = |subject| self.home(subject).lock().history.of(subject).changed;
+            let end = after(subjects.filter_map(changed).max()?, lag);
+            (began.at < end).then_some(end)
+        });
+        Stamp { began, resource, tags: tags.iter().map(tag_flag).collect(), lag_ends }
+    }
+
+    pub(crate) fn invalidate(&self, subject: Subject) {
+        self.void(&mut self.home(subject.digest()).lock(), subject);
+    }
+
+    pub(crate) fn expire(&self, subject: Subject) {
+        let mut shard = self.home(subject.digest()).lock();
+        let Moment { seq, at } = self.tick();
+        self.record(
+            &mut shard,
+            subject,
+            Mark { expired: seq, changed: Some(at), ..Mark::default() },
+        );
+        let flag = shard.flags.get(&subject.digest()).and_then(Weak::upgrade);
+        // Dropping a live flag takes its shard's lock.
+        drop(shard);
+        if let Some(flag) = flag {
+            flag.expire(seq);
+        }
+    }
+
+    pub(crate) fn clear(&self) {
+        for home in &self.shards {
+            let mut shard = home.lock();
+            let Moment { seq, at } = self.tick();
+            let mark = Mark { voided: seq, changed: Some(at), ..Mark::default() };
+            shard.history.record_for_everything(mark);
+            for flag in shard.flags.drain().filter_map(|(_, flag)| flag.upgrade()) {
+                flag.void(seq);
+            }
+        }
+    }
+
+    pub(crate) fn open_guard(&self, resource: Digest, guard: GuardId, lease: Duration) {
+        let now = Instant::now();
+        let mut shard = self.home(resource).lock();
+        shard.drop_lapsed_guards(now);
+        shard.guards.entry(resource).or_default().insert(guard, after(now, lease));
+        self.void(&mut shard, Subject::Resource(resource));
+    }
+
+    pub(crate) fn close_guard(&self, resource: Digest, guard: GuardId) {
+        let mut shard = self.home(resource).lock();
+        if let Some(leases) = shard.guards.get_mut(&resource) {
+            leases.remove(&guard);
+            if leases.is_empty() {
+                shard.guards.remove(&resource);
+            }
+        }
+        self.void(&mut shard, Subject::Resource(resource));
+    }
+
+    fn void(&self, shard: &mut Shard, subject: Subject) {
+        let Moment { seq, at } = self.tick();
+        self.record(shard, subject, Mark { voided: seq, changed: Some(at), ..Mark::default() });
+        if let Some(flag) = shard.flags.remove(&subject.digest()).and_then(|flag| flag.upgrade()) {
+            flag.void(seq);
+        }
+    }
+
+    /// A resource's flag is taken before its load, so only the replica lag needs its history.
+    fn record(&self, shard: &mut Shard, subject: Subject, mark: Mark) {
+        if matches!(subject, Subject::Tag(_)) || self.replica_lag.is_some() {
+            shard.history.record(subject.digest(), mark);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flag_leaves_the_table_with_its_last_holder() {
+        let ledger = Ledger::new(None);
+        let resource = Digest::of_resource(b"/a");
+        let flags = [ledger.resource_flag(resource), ledger.resource_flag(resource)];
+        assert_eq!(ledger.home(resource).lock().flags.len(), 1);
+        drop(flags);
+        assert!(ledger.home(resource).lock().flags.is_empty());
+    }
+
+    #[test]
+    fn a_load_older_than_the_history_of_tags_is_void() {
+        let ledger = Ledger::new(None);
+        let flag = ledger.resource_flag(Digest::of_resource(b"/a"));
+        let began = ledger.tick();
+        let tags = [Digest::of_tag("mine")];
+        ledger.invalidate(Subject::Tag(tags[0]));
+        for other in 0..200_000 {
+            ledger.invalidate(Subject::Tag(Digest::of_tag(&other.to_string())));
+        }
+        assert!(ledger.stamp(Arc::clone(&flag), began, &tags).is_void());
+        assert!(ledger.stamp(flag, ledger.tick(), &tags).is_current());
+    }
+}

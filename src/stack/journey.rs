@@ -1,0 +1,180 @@
+//! The way of a request that wasn't answered on the spot: into a call, through the stages, and
+//! back out as a response.
+
+use std::{any::TypeId, sync::Arc};
+
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout},
+};
+use tower::Service;
+
+use super::{
+    Call, Content, Delivery, InnerService, Persevering, Purpose, Reply, Role, Screening,
+    ShieldService, Stack,
+    call::Inner,
+    exchange::{Handling, exchange},
+    relay::{Relay, Report, Sender},
+    run_from,
+    trip::Trip,
+};
+use crate::{
+    Error, ErrorKind, Outcome, Served, Shield, Standing,
+    protocol::{Accepts, Age, Caller, Intent, Note, Output, Protocol, Returns},
+    shield::{Digest, Moment},
+};
+
+/// What is still needed of a call once the stages have it.
+struct Stub<P: Protocol> {
+    asked: Arc<P::Asked>,
+    resource: Digest,
+    intent: Intent,
+    fills: bool,
+    started: Moment,
+    service: TypeId,
+}
+
+pub(super) async fn serve<P, S, Req>(
+    service: ShieldService<P, S>,
+    held: P::Held,
+    intent: Intent,
+    screening: Screening,
+) -> Output<P, S::Response, S::Error>
+where
+    Req: Send + 'static,
+    S: InnerService + Service<Req, Future: Send, Response: Send, Error: Send>,
+    P: Accepts<Req> + Returns<S::Response, S::Error>,
+{
+    let ShieldService { stack, inner } = service;
+    let this_service = TypeId::of::<ShieldService<P, S>>();
+    let mut call = open(&stack, P::head(&held), intent, screening, this_service);
+    let stub = Stub {
+        asked: Arc::clone(&call.asked),
+        resource: call.resource,
+        intent,
+        fills: call.fills(),
+        started: call.started,
+        service: this_service,
+    };
+
+    let handling = match call.role {
+        Role::Fill(_) => Handling::Share,
+        Role::Peek(_) | Role::Bypass(_) => Handling::Pass,
+        Role::Write => Handling::Write(Arc::clone(&call.trip)),
+    };
+    let (sender, mut own) = oneshot::channel();
+    let context = (stack.shield.clone(), Arc::clone(&call.asked));
+    let exchange = Box::pin(exchange(context, inner, held, handling, sender));
+    call.inner = Some(Inner { exchange, service: TypeId::of::<S>() });
+
+    let reply = run(&stack, call).await;
+    let note = conclude(&stack.shield, &stub, &reply);
+    respond(stack.shield.protocol(), &stub, reply, own.try_recv().ok(), note)
+}
+
+fn open<P: Protocol>(
+    stack: &Stack<P>,
+    head: P::Head<'_>,
+    intent: Intent,
+    screening: Screening,
+    service: TypeId,
+) -> Call<P> {
+    let shield = &stack.shield;
+    let own_key = |key: &P::Probe| shield.core().store.hashed(P::own_key(key));
+    let role = match intent {
+        Intent::Write => Role::Write,
+        _ => stack.with_key(head, intent, |key| match key {
+            Ok(key) if intent == Intent::Peek => Role::Peek(own_key(key)),
+            Ok(key) => Role::Fill(own_key(key)),
+            Err(why) => Role::Bypass(why),
+        }),
+    };
+    let asked = Arc::new(shield.protocol().remember(head));
+    let resource = shield.protocol().resource(&asked);
+    let relay = Relay::about(shield, resource.short(), intent == Intent::Write);
+    let outer = relay.as_ref().and_then(|relay| relay.handover());
+    Call {
+        shield: shield.clone(),
+        asked,
+        resource,
+        intent,
+        role,
+        screening,
+        started: outer.map_or_else(|| shield.hub().ledger.now(), |outer| outer.started),
+        purpose: match relay.as_ref().map(|relay| &relay.sender) {
+            Some(Sender::Layer(outer)) => outer.purpose,
+            Some(Sender::Errand(purpose)) => *purpose,
+            None => Purpose::Caller,
+        },
+        keeper: outer.and_then(|outer| outer.keeper_for(service)),
+        trip: Trip::within(outer.map(|outer| Arc::clone(&outer.trip))),
+        ticket: outer.and_then(|outer| outer.ticket()),
+        inner: None,
+    }
+}
+
+async fn run<P: Protocol>(stack: &Arc<Stack<P>>, call: Call<P>) -> Reply<P> {
+    let deadline = P::deadline(&call.asked).filter(|_| call.fills());
+    let trip = Arc::clone(&call.trip);
+    let stages = Persevering::new(run_from(Arc::clone(stack), 0, call), trip, stack.shield.hub());
+    match deadline {
+        None => stages.await,
+        Some(deadline) => timeout(deadline, stages).await.unwrap_or_else(|_| {
+            Reply::refusal(Outcome::Refused, Error::new(ErrorKind::DeadlineExceeded))
+        }),
+    }
+}
+
+/// Reports outward. Only the outermost layer counts the request, and gets a note for its caller.
+fn conclude<P: Protocol>(shield: &Shield<P>, stub: &Stub<P>, reply: &Reply<P>) -> Option<Note> {
+    let standing = match reply.answer() {
+        Some(answer) if reply.outcome != Outcome::Loaded => {
+            shield.hub().trust.standing_for(stub.started, answer.stamp.began, Instant::now())
+        }
+        _ => Standing::Confirmed,
+    };
+    let served = match reply.delivery {
+        Delivery::Finished(served) => served,
+        _ => Served { outcome: reply.outcome, standing },
+    };
+    // Looked up anew: work that has moved to the background must not report to an old caller.
+    let relay = Relay::about(shield, stub.resource.short(), stub.intent == Intent::Write);
+    let outer = relay.as_ref().and_then(|relay| relay.handover());
+    if let Some(relay) = &relay {
+        let adjacent = outer.is_some_and(|outer| outer.is_adjacent_to(stub.service));
+        relay.report(Report { reply: reply.clone(), served, adjacent });
+    }
+    if outer.is_some() || matches!(reply.delivery, Delivery::Finished(_)) {
+        return None;
+    }
+    shield.hub().counters.count(served.outcome);
+    let unkept = match reply.content {
+        Content::Nothing(why) => why,
+        _ => None,
+    };
+    Some(Note { served, unkept })
+}
+
+fn respond<P: Returns<Res, Err>, Res, Err>(
+    protocol: &P,
+    stub: &Stub<P>,
+    reply: Reply<P>,
+    own: Option<Output<P, Res, Err>>,
+    note: Option<Note>,
+) -> Output<P, Res, Err> {
+    if let Some(mut output) = own.filter(|_| reply.delivery != Delivery::Replay) {
+        if let (Ok(response), Some(note)) = (&mut output, note) {
+            P::annotate(response, stub.fills.then_some(&stub.asked), note);
+        }
+        return output;
+    }
+    let (caller, now) = (Caller::Remembered(&*stub.asked), Instant::now());
+    match reply.content {
+        Content::Answer(answer) => {
+            Ok(P::replay(&answer.payload, caller, Age { born: answer.born(), now }, note))
+        }
+        Content::Fallback(answer) => Ok(P::replay(&answer, caller, Age { born: now, now }, note)),
+        Content::Error(error) => protocol.refuse(error, note),
+        Content::Nothing(_) => protocol.refuse(Error::new(ErrorKind::Lost), note),
+    }
+}

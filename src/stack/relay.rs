@@ -1,0 +1,218 @@
+//! What layers in different services tell each other about one call.
+//!
+//! Typed requests and responses have no extensions, so this goes by a task-local. It is read when
+//! a future is polled, not when it is made, which carries it across `Buffer`.
+
+use std::{
+    any::{Any, TypeId},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+
+use super::{Call, Content, Delivery, Keeper, Purpose, Reply, Role, trip::Trip};
+use crate::{
+    Class, Served, Shield,
+    protocol::Protocol,
+    shield::{Hub, Moment, Ticket},
+};
+
+tokio::task_local! {
+    static NEAREST: Arc<dyn Listener>;
+}
+
+/// Tells shields apart, without holding on to one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct ShieldId(usize);
+
+impl ShieldId {
+    #[inline]
+    pub(super) fn of(hub: &Hub) -> Self {
+        Self(std::ptr::from_ref(hub).addr())
+    }
+}
+
+/// A relay of any protocol.
+trait Listener: Any + Send + Sync {
+    fn link(&self) -> &Link;
+    fn overhear(&self, witness: Witness);
+}
+
+struct Link {
+    shield: ShieldId,
+    /// The relay that was nearest before this one, perhaps of another shield.
+    previous: Option<Arc<dyn Listener>>,
+}
+
+/// Stands round the future of an inner service.
+pub(super) struct Relay<P: Protocol> {
+    link: Link,
+    pub(super) sender: Sender<P>,
+    report: Mutex<Option<Report<P>>>,
+}
+
+pub(super) enum Sender<P: Protocol> {
+    /// A layer, with what it hands to those further in.
+    Layer(Box<Handover<P>>),
+    /// Code outside the stack, which wants to know how its request is served.
+    Errand(Purpose),
+}
+
+pub(super) struct Handover<P: Protocol> {
+    /// The origin may call the same shield for something else, which is no concern of this call.
+    resource: u64,
+    is_write: bool,
+    inner_service: TypeId,
+    pub(super) started: Moment,
+    pub(super) purpose: Purpose,
+    pub(super) trip: Arc<Trip>,
+    keeper: Option<Keeper<P>>,
+    ticket: Option<Arc<Ticket<P>>>,
+    visited: std::sync::atomic::AtomicBool,
+}
+
+/// What the service further in made of the call.
+pub(super) struct Report<P: Protocol> {
+    pub(super) reply: Reply<P>,
+    pub(super) served: Served,
+    /// Whether no other middleware stands between.
+    pub(super) adjacent: bool,
+}
+
+/// The little that is kept of a request answered on the spot, in case a layer further out turns
+/// out to be listening.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Witness {
+    pub(super) shield: ShieldId,
+    /// The gate refuses without working out the resource.
+    pub(super) resource: Option<u64>,
+    pub(super) served: Served,
+}
+
+impl Witness {
+    #[inline]
+    pub(super) fn testify(self) {
+        let _ = NEAREST.try_with(|nearest| {
+            if let Some(listener) = find(nearest, self.shield) {
+                listener.overhear(self);
+            }
+        });
+    }
+}
+
+fn find(nearest: &Arc<dyn Listener>, shield: ShieldId) -> Option<&Arc<dyn Listener>> {
+    std::iter::successors(Some(nearest), |listener| listener.link().previous.as_ref())
+        .find(|listener| listener.link().shield == shield)
+}
+
+/// Whether this task is inside a call to the shield.
+#[inline]
+pub(super) fn is_listening(shield: ShieldId) -> bool {
+    NEAREST.try_with(|nearest| find(nearest, shield).is_some()).unwrap_or(false)
+}
+
+impl<P: Protocol> Relay<P> {
+    pub(super) fn new(shield: &Shield<P>, sender: Sender<P>) -> Arc<Self> {
+        let link = Link {
+            shield: ShieldId::of(shield.hub()),
+            previous: NEAREST.try_with(Arc::clone).ok(),
+        };
+        Arc::new(Self { link, sender, report: Mutex::new(None) })
+    }
+
+    pub(super) fn from_layer(call: &Call<P>, inner_service: TypeId) -> Arc<Self> {
+        let handover = Handover {
+            resource: call.resource.short(),
+            is_write: matches!(call.role, Role::Write),
+            inner_service,
+            started: call.started,
+            purpose: call.purpose,
+            trip: Arc::clone(&call.trip),
+            keeper: call.keeper.clone(),
+            ticket: call.ticket.clone(),
+            visited: false.into(),
+        };
+        Self::new(&call.shield, Sender::Layer(Box::new(handover)))
+    }
+
+    pub(super) fn nearest(shield: &Shield<P>) -> Option<Arc<Self>> {
+        let id = ShieldId::of(shield.hub());
+        let listener = NEAREST.try_with(|nearest| find(nearest, id).cloned()).ok()??;
+        (listener as Arc<dyn Any + Send + Sync>).downcast().ok()
+    }
+
+    /// The nearest relay, if it is about this request.
+    pub(super) fn about(shield: &Shield<P>, resource: u64, is_write: bool) -> Option<Arc<Self>> {
+        Self::nearest(shield).filter(|relay| match &relay.sender {
+            Sender::Layer(outer) => outer.resource == resource && outer.is_write == is_write,
+            Sender::Errand(_) => true,
+        })
+    }
+
+    pub(super) fn surround<F: Future>(
+        self: &Arc<Self>,
+        work: F,
+    ) -> impl Future<Output = F::Output> + use<F, P> {
+        NEAREST.scope(Arc::clone(self) as Arc<dyn Listener>, work)
+    }
+
+    pub(super) fn handover(&self) -> Option<&Handover<P>> {
+        match &self.sender {
+            Sender::Layer(handover) => Some(handover),
+            Sender::Errand(_) => None,
+        }
+    }
+
+    /// After a retry in between, the last report is the one that counts.
+    pub(super) fn report(&self, report: Report<P>) {
+        *self.report.lock() = Some(report);
+    }
+
+    pub(super) fn take_report(&self) -> Option<Report<P>> {
+        self.report.lock().take()
+    }
+
+    pub(super) fn report_is(&self, test: impl FnOnce(&Report<P>) -> bool) -> bool {
+        self.report.lock().as_ref().is_some_and(test)
+    }
+}
+
+impl<P: Protocol> Handover<P> {
+    pub(super) fn is_adjacent_to(&self, service: TypeId) -> bool {
+        self.inner_service == service
+    }
+
+    pub(super) fn keeper_for(&self, service: TypeId) -> Option<Keeper<P>> {
+        let keeper = self.keeper.as_ref()?;
+        let distant = || Keeper::Distant { ttl: keeper.ttl() };
+        Some(if self.is_adjacent_to(service) { keeper.clone() } else { distant() })
+    }
+
+    /// A retry in between wants a new load, not the answer that its first attempt got.
+    pub(super) fn ticket(&self) -> Option<Arc<Ticket<P>>> {
+        let ticket = self.ticket.as_ref()?;
+        if self.visited.swap(true, std::sync::atomic::Ordering::Relaxed) {
+            ticket.retire_if_spent();
+            return None;
+        }
+        Some(Arc::clone(ticket))
+    }
+}
+
+impl<P: Protocol> Listener for Relay<P> {
+    fn link(&self) -> &Link {
+        &self.link
+    }
+
+    /// The copy's deadline and tags are unknown, so nobody may store or share it.
+    fn overhear(&self, witness: Witness) {
+        let concerns_us = |outer: &Handover<P>| {
+            !outer.is_write && witness.resource.is_none_or(|resource| resource == outer.resource)
+        };
+        if self.handover().is_none_or(concerns_us) {
+            let reply = Reply::new(witness.served.outcome, Class::Personal, Content::Nothing(None));
+            let reply = Reply { delivery: Delivery::Finished(witness.served), ..reply };
+            self.report(Report { reply, served: witness.served, adjacent: false });
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! A key with its hash, and the key's size.
+
+use std::hash::{Hash, Hasher};
+
+use crate::{protocol::Protocol, shield::LayerId};
+
+/// A key that is hashed once, with the store's secret seed.
+pub(crate) struct HashedKey<P: Protocol> {
+    pub(crate) key: P::Key,
+    pub(crate) hash: u64,
+}
+
+impl<P: Protocol> Clone for HashedKey<P> {
+    fn clone(&self) -> Self {
+        Self { key: self.key.clone(), hash: self.hash }
+    }
+}
+
+impl<P: Protocol> PartialEq for HashedKey<P> {
+    fn eq(&self, other: &Self) -> bool {
+        self.hash == other.hash && self.key == other.key
+    }
+}
+
+/// Where one layer keeps one key. Keys that collide displace each other; they never mix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Slot(u64);
+
+impl Slot {
+    #[inline]
+    pub(super) fn new(layer: LayerId, hash: u64) -> Self {
+        Self(hash.wrapping_add(layer.0))
+    }
+
+    /// True for one in `rate` turns, in an order that no cycle of keys lines up with.
+    #[inline]
+    pub(super) fn is_sampled(self, turn: u64, rate: u64) -> bool {
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        turn.wrapping_mul(GOLDEN_RATIO).wrapping_add(self.0) < u64::MAX / rate
+    }
+
+    pub(super) fn shard(self, shards: usize) -> usize {
+        self.0 as usize % shards
+    }
+}
+
+/// The bytes that a key feeds to a hasher, which for strings and vectors is their length.
+pub(crate) fn key_size(key: &(impl Hash + ?Sized)) -> usize {
+    struct Tally(usize);
+
+    impl Hasher for Tally {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0 += bytes.len();
+        }
+
+        fn finish(&self) -> u64 {
+            self.0 as u64
+        }
+    }
+
+    let mut tally = Tally(0);
+    key.hash(&mut tally);
+    tally.0
+}
