@@ -93,7 +93,7 @@ fn open<P: Protocol>(
     let resource = shield.protocol().resource(&asked);
     let relay = Relay::about(shield, resource.short(), intent == Intent::Write);
     let outer = relay.as_ref().and_then(|relay| relay.handover());
-    Call {
+    let mut call = Call {
         shield: shield.clone(),
         asked,
         resource,
@@ -108,9 +108,19 @@ fn open<P: Protocol>(
         },
         keeper: outer.and_then(|outer| outer.keeper_for(service)),
         trip: Trip::within(outer.map(|outer| Arc::clone(&outer.trip))),
-        ticket: outer.and_then(|outer| outer.ticket()),
+        ticket: None,
         inner: None,
+    };
+    match outer {
+        // A retry wants a new load, not the answer that its last attempt got.
+        Some(outer) if outer.is_retried() => {
+            call.ticket();
+            call.discard_ticket();
+        }
+        Some(outer) => call.ticket.clone_from(&outer.ticket),
+        None => {}
     }
+    call
 }
 
 async fn run<P: Protocol>(stack: &Arc<Stack<P>>, call: Call<P>) -> Reply<P> {

@@ -5,7 +5,10 @@
 
 use std::{
     any::{Any, TypeId},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use parking_lot::Mutex;
@@ -67,8 +70,8 @@ pub(super) struct Handover<P: Protocol> {
     pub(super) purpose: Purpose,
     pub(super) trip: Arc<Trip>,
     keeper: Option<Keeper<P>>,
-    ticket: Option<Arc<Ticket<P>>>,
-    visited: std::sync::atomic::AtomicBool,
+    pub(super) ticket: Option<Arc<Ticket<P>>>,
+    visited: AtomicBool,
 }
 
 /// What the service further in made of the call.
@@ -188,14 +191,9 @@ impl<P: Protocol> Handover<P> {
         Some(if self.is_adjacent_to(service) { keeper.clone() } else { distant() })
     }
 
-    /// A retry in between wants a new load, not the answer that its first attempt got.
-    pub(super) fn ticket(&self) -> Option<Arc<Ticket<P>>> {
-        let ticket = self.ticket.as_ref()?;
-        if self.visited.swap(true, std::sync::atomic::Ordering::Relaxed) {
-            ticket.retire_if_spent();
-            return None;
-        }
-        Some(Arc::clone(ticket))
+    /// True from the second time on that a service further in asks.
+    pub(super) fn is_retried(&self) -> bool {
+        self.visited.swap(true, Ordering::Relaxed)
     }
 }
 

@@ -11,6 +11,7 @@ use futures_core::future::BoxFuture;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::time::{Instant, timeout_at};
+use tracing::Span;
 
 use crate::shield::Hub;
 
@@ -64,11 +65,13 @@ impl Trip {
 pub(crate) struct Persevering<'a, T: 'static> {
     work: Option<(BoxFuture<'static, T>, Arc<Trip>)>,
     hub: &'a Hub,
+    /// Taken now, since a server drops a request's future outside its span.
+    span: Span,
 }
 
 impl<'a, T> Persevering<'a, T> {
     pub(crate) fn new(work: BoxFuture<'static, T>, trip: Arc<Trip>, hub: &'a Hub) -> Self {
-        Self { work: Some((work, trip)), hub }
+        Self { work: Some((work, trip)), hub, span: Span::current() }
     }
 }
 
@@ -90,6 +93,7 @@ impl<T> Drop for Persevering<'_, T> {
     fn drop(&mut self) {
         let Some((work, trip)) = self.work.take() else { return };
         let duty = trip.state.lock().duty;
+        let _entered = self.span.enter();
         match duty {
             Duty::None => {}
             Duty::Until(end) => {
