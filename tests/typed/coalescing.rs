@@ -1,0 +1,205 @@
+//! One load, and nobody stranded.
+
+use std::{
+    io,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use tokio::time::{Instant, sleep};
+use tower::{Layer, ServiceBuilder, ServiceExt};
+use tower_shield::{CoalesceLayer, ErrorKind, JitterTtlLayer, Outcome, ShieldLayer};
+
+use crate::origin::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_thousand_callers_share_one_load_whether_found_or_absent() {
+    for (id, expected) in [(1, Some(1)), (MISSING, None)] {
+        let (shield, origin, service) = preset();
+        let hold = origin.hold_next();
+        let readings = service.start_many(id, 1000).await;
+        hold.release();
+        assert_eq!(answers(readings).await, [expected; 1000]);
+        assert_eq!(origin.calls(), 1);
+        assert_eq!(shield.stats().requests.count(Outcome::Coalesced), 999);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_thousand_callers_share_one_failure_and_each_can_read_it() {
+    let (_, origin, service) = preset();
+    origin.fail();
+    let hold = origin.hold_next();
+    let readings = service.start_many(1, 1000).await;
+    hold.release();
+    for result in finish(readings).await {
+        let error = result.unwrap_err();
+        assert_eq!(error.downcast_ref::<io::Error>().unwrap().to_string(), "the database is down");
+    }
+    assert_eq!(origin.calls(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_others_get_the_value_when_the_first_caller_leaves() {
+    let (_, origin, service) = preset();
+    let hold = origin.hold_next();
+    let first = service.start(1).await;
+    let others = service.start_many(1, 999).await;
+    first.abort();
+    settle().await;
+    hold.release();
+    assert_eq!(answers(others).await, [Some(1); 999]);
+    assert_eq!(origin.calls(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_abandoned_load_still_fills_also_in_a_stack_made_by_hand() {
+    let (shield, origin) = (shield(), Origin::new());
+    let service = ServiceBuilder::new()
+        .layer(JitterTtlLayer::new(&shield, TTL))
+        .layer(CoalesceLayer::new(&shield))
+        .service(origin.clone());
+    let hold = origin.hold_next();
+    service.start(1).await.abort();
+    settle().await;
+    hold.release();
+    shield.idle().await;
+    assert_eq!(service.outcome(&shield, 1).await, Outcome::Hit);
+    assert_eq!(origin.calls(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_abandoned_load_is_cancelled_at_the_stuck_deadline() {
+    let (shield, origin, service) = preset();
+    let hold = origin.hold_next();
+    service.start(1).await.abort();
+    sleep(secs(9)).await;
+    assert!(!hold.is_cancelled());
+    sleep(secs(2)).await;
+    assert!(hold.is_cancelled());
+    assert_eq!(shield.stats().loads_open, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_who_leaves_leaves_nothing_running() {
+    let (shield, origin, service) = preset();
+    let _hold = origin.hold_next();
+    let _first = service.start(1).await;
+    service.start(1).await.abort();
+    settle().await;
+    let before = Instant::now();
+    shield.idle().await;
+    assert_eq!(Instant::now(), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_ends_all_waiters_at_once_and_the_next_request_loads() {
+    let (_, origin, service) = preset();
+    let hold = origin.hold_next();
+    let first = service.start(1).await;
+    let waiters = service.start_many(1, 5).await;
+    let before = Instant::now();
+    hold.panic();
+    assert!(first.await.unwrap_err().is_panic());
+    for result in finish(waiters).await {
+        assert_eq!(result.unwrap_err().kind(), ErrorKind::Lost);
+    }
+    assert_eq!(Instant::now(), before);
+    assert_eq!(service.read(1).await, Some(1));
+    assert_eq!(origin.calls(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_waiter_relieves_a_stuck_load_whose_own_caller_is_not_cut_off() {
+    let (_, origin, service) = preset();
+    let hold = origin.hold_next();
+    let began = Instant::now();
+    let first = service.start(1).await;
+    let waiters = service.start_many(1, 50).await;
+    assert_eq!(answers(waiters).await, [Some(1); 50]);
+    assert_eq!((began.elapsed(), origin.calls()), (secs(10), 2));
+
+    sleep(secs(60)).await;
+    hold.release();
+    assert_eq!(answer(first).await, Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_take_a_slow_load_that_ends_before_its_relief() {
+    let (_, origin, service) = preset();
+    origin.set_latency(secs(12));
+    let began = Instant::now();
+    let mut readings = service.start_many(1, 10).await;
+    sleep(secs(12)).await;
+    readings.retain(|reading| !reading.is_finished());
+    assert_eq!(readings.len(), 1, "only the reliever waits for its own load");
+    assert_eq!(origin.call_times(), [began, began + secs(10)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn coalescing_alone_keeps_nothing() {
+    let origin = Origin::new();
+    let service = CoalesceLayer::new(&shield()).layer(origin.clone());
+    let hold = origin.hold_next();
+    let mut unpolled_waiter = Box::pin(service.try_read(1));
+    let first = service.start(1).await;
+    assert!(futures_util::poll!(&mut unpolled_waiter).is_pending());
+    hold.release();
+    assert_eq!(answer(first).await, Some(1));
+
+    origin.write(1, 2);
+    assert_eq!(service.read(1).await, Some(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_for_a_private_answer_go_side_by_side_and_later_callers_do_not_queue() {
+    let (shield, origin, service) = preset();
+    origin.write(1, PRIVATE);
+    origin.set_latency(millis(100));
+    for expected in [millis(200), millis(100)] {
+        let began = Instant::now();
+        answers(service.start_many(1, 20).await).await;
+        assert_eq!(began.elapsed(), expected);
+    }
+    assert_eq!(origin.calls(), 40);
+
+    origin.write(1, 2);
+    service.read(1).await;
+    assert_eq!(service.outcome(&shield, 1).await, Outcome::Hit);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_missed_just_before_the_fill_gets_that_fill() {
+    let (shield, origin) = (shield(), Origin::new());
+    let coalesced = CoalesceLayer::new(&shield).layer(origin.clone());
+    static ARRIVALS: AtomicUsize = AtomicUsize::new(0);
+    let delays_the_second = tower::service_fn(move |id| {
+        let coalesced = coalesced.clone();
+        async move {
+            if ARRIVALS.fetch_add(1, Ordering::Relaxed) == 1 {
+                sleep(millis(20)).await;
+            }
+            coalesced.oneshot(id).await
+        }
+    });
+    let service = JitterTtlLayer::new(&shield, TTL).layer(delays_the_second);
+    origin.set_latency(millis(10));
+    assert_eq!(answers(service.start_many(1, 2).await).await, [Some(1); 2]);
+    assert_eq!(origin.calls(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn callers_on_real_threads_load_each_key_once() {
+    const KEYS: u64 = 20_000;
+    let origin = Origin::new();
+    let service = ShieldLayer::new(&shield(), secs(3600)).layer(origin.clone());
+    let callers = (0..4).map(|_| {
+        let service = service.clone();
+        tokio::spawn(async move {
+            for id in 0..KEYS {
+                service.clone().oneshot(id).await.unwrap();
+            }
+        })
+    });
+    futures_util::future::try_join_all(callers).await.unwrap();
+    assert_eq!(origin.calls(), KEYS as usize);
+}

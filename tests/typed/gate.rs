@@ -1,0 +1,211 @@
+//! The gate, and no false "not found".
+
+use std::{
+    io,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    thread,
+};
+
+use futures_util::{StreamExt, stream};
+use tokio::{sync::mpsc, time::sleep};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tower::Layer;
+use tower_shield::{BloomGateLayer, ErrorKind, KnownIds, LoadError, Outcome, Shield};
+
+use crate::origin::*;
+
+fn gated(known: &KnownIds<u64>) -> (Shield<Users>, Origin, Shielded) {
+    let (shield, origin) = (shield(), Origin::new());
+    let service = BloomGateLayer::new(&shield, known, |&id| Some(id)).layer(origin.clone());
+    (shield, origin, service)
+}
+
+fn known_ids(capacity: usize) -> KnownIds<u64> {
+    KnownIds::new(capacity).seed(7)
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_a_million_missing_ids_about_a_hundred_get_through() {
+    let known = known_ids(1_000_000);
+    known.load(0..MISSING);
+    assert!(known.stats().bytes < 3 * 1024 * 1024);
+    assert!((0..MISSING).all(|id| known.may_contain(&id)));
+
+    let (_, origin, service) = gated(&known);
+    for id in MISSING..2 * MISSING {
+        assert_eq!(service.read(id).await, None);
+    }
+    assert!((60..=140).contains(&origin.calls()), "{} got through", origin.calls());
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_is_open_while_it_loads_and_loses_no_insert_made_meanwhile() {
+    let known = known_ids(100);
+    let (_, _, service) = gated(&known);
+    for inserted in [50, 51] {
+        let (ids, source) = mpsc::unbounded_channel::<io::Result<u64>>();
+        let loader = known.clone();
+        let load =
+            tokio::spawn(
+                async move { loader.try_load(UnboundedReceiverStream::new(source)).await },
+            );
+        settle().await;
+        assert_eq!(service.read(1).await, Some(1));
+        known.insert(&inserted);
+        sleep(secs(3600)).await;
+        known.insert(&99);
+        ids.send(Ok(1)).unwrap();
+        drop(ids);
+        load.await.unwrap().unwrap();
+        assert_eq!([service.read(inserted).await, service.read(2).await], [Some(1), None]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_fails_midway_never_goes_live() {
+    let known = known_ids(100);
+    let (shield, _, service) = gated(&known);
+    let half =
+        stream::iter(0..50).map(Ok).chain(stream::iter([Err(io::Error::other("link lost"))]));
+    assert!(matches!(known.try_load(half).await, Err(LoadError::Source(_))));
+    for id in 0..100 {
+        assert_eq!(service.read(id).await, Some(1));
+    }
+    let stats = shield.stats().gates.remove(0);
+    assert!(!stats.live && stats.last_error.unwrap().contains("link lost"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rebuild_sheds_deleted_ids_but_not_one_inserted_just_before() {
+    let known = known_ids(100);
+    known.load([1, 2]);
+    known.insert(&3);
+    sleep(secs(61)).await;
+    let scanned = [1];
+    known.insert(&4);
+    known.load(scanned);
+    assert_eq!([1, 2, 3, 4].map(|id| known.may_contain(&id)), [true, false, false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_rebuilds_on_a_timer_when_overfull_and_on_order() {
+    let (known, rows) = (known_ids(100), Arc::new(AtomicU64::new(10)));
+    let (shield, ..) = gated(&known);
+    let table = Arc::clone(&rows);
+    known.rebuild_every(secs(600), move || stream::iter(0..table.load(SeqCst)).map(io::Result::Ok));
+    settle().await;
+    assert!(known.may_contain(&9) && !known.may_contain(&19));
+
+    rows.store(20, SeqCst);
+    sleep(secs(600)).await;
+    assert!(known.may_contain(&19));
+
+    rows.store(1000, SeqCst);
+    (20..1000).for_each(|id| known.insert(&id));
+    sleep(secs(2)).await;
+    assert!(known.stats().capacity >= 1000);
+
+    rows.store(1001, SeqCst);
+    shield.batch().reload_gates().apply().await.unwrap();
+    assert!(!known.stats().live);
+    sleep(secs(2)).await;
+    assert!(known.may_contain(&1000) && !known.may_contain(&1001));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_rebuild_is_retried() {
+    let (known, tries) = (known_ids(100), AtomicU64::new(0));
+    known.rebuild_every(secs(3600), move || {
+        stream::iter([if tries.fetch_add(1, SeqCst) < 2 { Err("down") } else { Ok(1) }])
+    });
+    sleep(secs(4)).await;
+    assert!(known.stats().live && known.stats().last_error.is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_began_before_an_order_to_reload_does_not_go_live() {
+    let known = known_ids(100);
+    let (shield, ..) = gated(&known);
+    let overtaken = stream::once(async { shield.batch().reload_gates().apply().await.map(|()| 1) });
+    assert!(matches!(known.try_load(overtaken).await, Err(LoadError::Overtaken)));
+    assert!(known.may_contain(&2));
+}
+
+#[test]
+fn a_set_with_a_hundred_times_its_capacity_still_refuses_nearly_all() {
+    let known = known_ids(1000);
+    known.load(0..50_000);
+    (50_000..100_000).for_each(|id| known.insert(&id));
+    assert!((0..100_000).all(|id| known.may_contain(&id)));
+    let passed = (100_000..200_000).filter(|id| known.may_contain(id)).count();
+    assert!(passed < 50, "{passed} of 100,000 got through");
+}
+
+#[test]
+fn inserts_that_race_rebuilds_on_real_threads_are_never_refused() {
+    let known = known_ids(10_000);
+    thread::scope(|scope| {
+        let inserter = scope.spawn(|| {
+            for id in 0..20_000 {
+                known.insert(&id);
+                assert!(known.may_contain(&id) && known.may_contain(&(id / 2)));
+            }
+        });
+        while !inserter.is_finished() {
+            known.load([0; 0]);
+        }
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_call_tells_the_gate_and_drops_the_absence() {
+    let known = known_ids(100);
+    let (shield, origin, service) = preset_with(|layer| layer.gate(&known, |&id| Some(id)));
+    assert_eq!(service.outcome(&shield, MISSING).await, Outcome::Loaded);
+    known.load([1]);
+    assert_eq!(service.outcome(&shield, MISSING).await, Outcome::Gated);
+    origin.write(MISSING, 1);
+    shield.announce(MISSING, MISSING).await.unwrap();
+    assert_eq!(service.read(MISSING).await, Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_id_announced_before_the_layer_was_made_is_known() {
+    let (shield, known) = (shield(), known_ids(100));
+    known.load([1]);
+    shield.announce(2, 2).await.unwrap();
+    let service = BloomGateLayer::new(&shield, &known, |&id| Some(id)).layer(Origin::new());
+    assert_eq!(service.read(2).await, Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_without_an_id_pass_and_malformed_ones_are_refused() {
+    let (shield, known) = (Shield::keyed(|id: &u64| *id), known_ids(100));
+    known.load([1]);
+    let layer = BloomGateLayer::new(&shield, &known, |&id| (id != 5).then_some(id));
+    let service = layer.validate(|&id| id != 0).layer(Origin::new());
+    assert_eq!(service.read(5).await, Some(1));
+    assert_eq!(service.try_read(0).await.unwrap_err().kind(), ErrorKind::Malformed);
+    assert_eq!(service.try_read(2).await.unwrap_err().kind(), ErrorKind::Absent);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_audit_finds_a_forgotten_insert_at_a_bounded_rate() {
+    let (known, reported) = (known_ids(100), Arc::new(Mutex::new(Vec::new())));
+    known.load([1]);
+    let log = Arc::clone(&reported);
+    let (_, origin, service) = preset_with(|layer| {
+        layer.gate(&known, |&id| Some(id)).audit(secs(1), move |&id| log.lock().unwrap().push(id))
+    });
+    for id in [MISSING, MISSING + 1, 2] {
+        assert_eq!(service.read(id).await, None);
+    }
+    assert_eq!(origin.calls(), 1);
+
+    sleep(secs(1)).await;
+    assert_eq!([service.read(2).await, service.read(2).await], [Some(1); 2]);
+    assert_eq!((reported.lock().unwrap().clone(), known.stats().forgotten), (vec![2], 1));
+}

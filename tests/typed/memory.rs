@@ -1,0 +1,81 @@
+//! Every table stays within its budget, and the right entries stay in it.
+
+use std::{convert::Infallible, future::ready};
+
+use tower::{Layer, ServiceExt, service_fn};
+use tower_shield::{Bypass, JitterTtlLayer, Keyed, Outcome, Shield, ShieldLayer};
+
+use crate::origin::*;
+
+const KIB: u64 = 1024;
+const MIB: u64 = 1024 * KIB;
+
+fn small() -> (Shield<Users>, Origin, Shielded) {
+    let (shield, origin) =
+        (builder().found_budget(MIB).absent_budget(MIB / 8).build(), Origin::new());
+    let service = ShieldLayer::new(&shield, TTL).layer(origin.clone());
+    (shield, origin, service)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_million_distinct_keys_stay_within_the_budgets_and_hot_keys_still_hit() {
+    let (shield, origin, service) = small();
+    let mut hot_loads = 0;
+    for cold in 100..500_100 {
+        service.read(cold).await;
+        service.read(MISSING + cold).await;
+        let before = origin.calls();
+        service.read(cold % 50).await;
+        hot_loads += origin.calls() - before;
+    }
+    let stats = shield.stats();
+    assert!(stats.found_bytes <= MIB && stats.absent_bytes <= MIB / 8, "{stats:?}");
+    assert!(stats.entries < 1000 && stats.loads_open == 0, "{stats:?}");
+    assert!(hot_loads < 500, "50 hot keys were loaded {hot_loads} times in 500,000 reads");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_missing_ids_evicts_no_found_answer() {
+    let (shield, _, service) = small();
+    for id in (0..200).chain(MISSING..MISSING + 20_000).chain(0..200) {
+        service.read(id).await;
+    }
+    assert_eq!(shield.stats().requests.count(Outcome::Hit), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newly_hot_key_gets_into_a_cache_full_of_favourites() {
+    let (shield, origin, service) = small();
+    for id in (0..1000).cycle().take(100_000) {
+        service.read(id).await;
+    }
+    let before = origin.calls();
+    for _ in 0..100 {
+        service.read(5000).await;
+        // Makes the eviction policy catch up.
+        shield.stats();
+    }
+    assert_eq!(origin.calls() - before, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn values_are_weighed_and_what_is_over_a_limit_passes_through() {
+    let texts =
+        Keyed::new(|(name, _): &(String, u64)| name.clone()).weigher(|_, text: &String| text.len());
+    let shield = Shield::builder(texts).found_budget(4 * MIB).build();
+    let origin = service_fn(|(_, size)| ready(Ok::<_, Infallible>("x".repeat(size as usize))));
+    let service = JitterTtlLayer::new(&shield, TTL).layer(origin);
+    let outcome = async |name: &str, size| {
+        let (text, served) = shield.observe(service.clone().oneshot((name.to_owned(), size))).await;
+        assert_eq!(text.unwrap().len() as u64, size);
+        served.unwrap().outcome
+    };
+    assert_eq!([outcome("a", MIB).await, outcome("a", MIB).await], [Outcome::Loaded, Outcome::Hit]);
+    assert_eq!([outcome("b", MIB + 1).await, outcome("b", MIB + 1).await], [Outcome::Loaded; 2]);
+    assert_eq!(outcome(&"c".repeat(9000), 1).await, Outcome::Bypassed(Bypass::KeyTooLarge));
+
+    for name in 0..100 {
+        outcome(&name.to_string(), 100 * KIB).await;
+    }
+    assert!(shield.stats().entries <= 40);
+}
