@@ -1,0 +1,161 @@
+//! One timed operation, and the threads that repeat it.
+
+use std::{
+    fmt,
+    hint::black_box,
+    sync::{Barrier, LazyLock},
+    thread,
+    time::{Duration, Instant},
+};
+
+use tokio::runtime::{Builder, Runtime};
+
+use super::{Calls, Nanos};
+
+/// A batch grows until it takes this long, so that reading the clock after it costs nothing.
+const BATCH_TIME: Duration = Duration::from_micros(200);
+
+/// One for each thread, so that a task which the operation spawns is paid for by that thread.
+static RUNTIMES: LazyLock<[Runtime; 2]> = LazyLock::new(|| {
+    [(); 2].map(|()| Builder::new_current_thread().enable_all().build().expect("a runtime"))
+});
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Threads {
+    One = 1,
+    Two = 2,
+}
+
+impl Threads {
+    pub const BOTH: [Self; 2] = [Self::One, Self::Two];
+}
+
+impl fmt::Display for Threads {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::One => "1 thread",
+            Self::Two => "2 threads",
+        })
+    }
+}
+
+/// Which of the threads this is: 0 or 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lane(pub usize);
+
+/// What one thread did in one round.
+struct Lap {
+    turns: u64,
+    elapsed: Duration,
+}
+
+type Runner<'a> = Box<dyn Fn(Lane, u64, &Barrier, Duration) -> Lap + Sync + 'a>;
+type Check<'a> = Box<dyn FnMut(&str, u64) + 'a>;
+
+/// A named operation to time.
+pub struct Contender<'a> {
+    pub(super) name: String,
+    runner: Runner<'a>,
+    checks: Vec<Check<'a>>,
+    next_turn: [u64; 2],
+}
+
+impl<'a> Contender<'a> {
+    /// `prepare` runs untimed on each thread before each round, and returns the operation. That
+    /// is given its turn, which counts up from 0 in each lane and never repeats there.
+    pub fn new<Op, Output>(
+        name: impl Into<String>,
+        prepare: impl Fn(Lane) -> Op + Sync + 'a,
+    ) -> Self
+    where
+        Op: AsyncFnMut(u64) -> Output,
+    {
+        let runner = move |lane: Lane, first_turn, start: &Barrier, length| {
+            RUNTIMES[lane.0].block_on(async {
+                let operation = prepare(lane);
+                start.wait();
+                repeat(operation, first_turn, length).await
+            })
+        };
+        Self { name: name.into(), runner: Box::new(runner), checks: Vec::new(), next_turn: [0; 2] }
+    }
+
+    /// Calls `check` after each round, with the contender's name and the round's operations.
+    #[must_use]
+    pub fn checked(mut self, check: impl FnMut(&str, u64) + 'a) -> Self {
+        self.checks.push(Box::new(check));
+        self
+    }
+
+    /// Fails the run if the origin is called from now on.
+    #[must_use]
+    pub fn never_calling(self, origin: &Calls) -> Self {
+        self.calling(origin, 0.0..=0.0)
+    }
+
+    /// Fails the run unless each operation from now on calls the origin once.
+    #[must_use]
+    pub fn always_calling(self, origin: &Calls) -> Self {
+        self.calling(origin, 1.0..=1.0)
+    }
+
+    /// Fails the run unless, in each round, this share of the operations calls the origin.
+    #[must_use]
+    pub fn calling(self, origin: &Calls, share: std::ops::RangeInclusive<f64>) -> Self {
+        let origin = origin.clone();
+        let mut before = origin.count();
+        self.checked(move |name, operations| {
+            let calls = origin.count() - before;
+            before += calls;
+            assert!(
+                share.contains(&(calls as f64 / operations as f64)),
+                "{name}: {calls} origin calls in {operations} operations, not a share of {share:?}"
+            );
+        })
+    }
+
+    /// The time that one thread takes for one operation.
+    pub(super) fn round(&mut self, threads: Threads, length: Duration) -> Nanos {
+        let start = &Barrier::new(threads as usize);
+        let runner = &self.runner;
+        let laps: Vec<Lap> = thread::scope(|scope| {
+            let lanes = self.next_turn.into_iter().take(threads as usize).enumerate();
+            let running: Vec<_> = lanes
+                .map(|(lane, turn)| scope.spawn(move || runner(Lane(lane), turn, start, length)))
+                .collect();
+            running.into_iter().map(|lane| lane.join().expect("the operation panicked")).collect()
+        });
+        for (turn, lap) in self.next_turn.iter_mut().zip(&laps) {
+            *turn += lap.turns;
+        }
+        let operations = laps.iter().map(|lap| lap.turns).sum();
+        for check in &mut self.checks {
+            check(&self.name, operations);
+        }
+        Nanos::each(laps.iter().map(|lap| lap.elapsed).sum(), operations)
+    }
+}
+
+async fn repeat<Output>(
+    mut operation: impl AsyncFnMut(u64) -> Output,
+    first_turn: u64,
+    length: Duration,
+) -> Lap {
+    let start = Instant::now();
+    let mut lap = Lap { turns: 0, elapsed: Duration::ZERO };
+    let mut batch = 1;
+    while lap.elapsed < length {
+        let next = first_turn + lap.turns;
+        for turn in next..next + batch {
+            black_box(operation(turn).await);
+        }
+        tokio::task::yield_now().await;
+        let elapsed = start.elapsed();
+        let was_short = elapsed - lap.elapsed < BATCH_TIME;
+        lap = Lap { turns: lap.turns + batch, elapsed };
+        if was_short {
+            batch *= 2;
+        }
+    }
+    lap
+}

@@ -1,0 +1,109 @@
+//! Contenders take short rounds in turn, so that the machine's moods fall on all alike.
+
+use std::{env, fmt, ops::Sub, str::FromStr, time::Duration};
+
+use super::{Contender, Threads};
+
+const ROUNDS: usize = 15;
+const ROUND_MS: u64 = 20;
+
+/// A time for one operation.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub struct Nanos(pub f64);
+
+impl Nanos {
+    pub fn each(total: Duration, operations: u64) -> Self {
+        Self(total.as_nanos() as f64 / operations as f64)
+    }
+
+    pub fn median(samples: impl IntoIterator<Item = Self>) -> Self {
+        let mut samples: Vec<_> = samples.into_iter().collect();
+        samples.sort_by(|a, b| a.0.total_cmp(&b.0));
+        samples[samples.len() / 2]
+    }
+
+    /// This time as a multiple of `ours`, for a table.
+    pub fn times(self, ours: Self) -> String {
+        format!("{:.2}x", self.0 / ours.0)
+    }
+}
+
+impl From<Duration> for Nanos {
+    fn from(duration: Duration) -> Self {
+        Self::each(duration, 1)
+    }
+}
+
+impl Sub for Nanos {
+    type Output = Self;
+
+    fn sub(self, floor: Self) -> Self {
+        Self(self.0 - floor.0)
+    }
+}
+
+impl fmt::Display for Nanos {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            ns if ns < 1e4 => write!(f, "{ns:.0} ns"),
+            ns if ns < 1e6 => write!(f, "{:.1} µs", ns / 1e3),
+            ns => write!(f, "{:.1} ms", ns / 1e6),
+        }
+    }
+}
+
+/// Each contender's median, in the order of entry.
+#[derive(Clone, Debug)]
+pub struct Timings(pub Vec<(String, Nanos)>);
+
+impl Timings {
+    pub fn of(&self, name: &str) -> Option<Nanos> {
+        self.0.iter().find(|(entered, _)| entered == name).map(|&(_, time)| time)
+    }
+}
+
+/// Contenders that are timed together. The first is the one that the others are compared with.
+///
+/// `ROUNDS` and `ROUND_MS` in the environment change the defaults. `ONLY=text` leaves out the
+/// contenders whose names lack that text, for a profile of the one that remains.
+#[derive(Default)]
+pub struct Race<'a> {
+    contenders: Vec<Contender<'a>>,
+}
+
+impl<'a> Race<'a> {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether `ONLY` lets this name in: set-up can be skipped if not.
+    pub fn admits(name: &str) -> bool {
+        env::var("ONLY").map_or(true, |text| name.contains(&text))
+    }
+
+    pub fn enter(&mut self, contender: Contender<'a>) {
+        if Self::admits(&contender.name) {
+            self.contenders.push(contender);
+        }
+    }
+
+    /// Runs one round to warm up, and then those that count.
+    pub fn run(&mut self, threads: Threads) -> Timings {
+        let length = Duration::from_millis(setting("ROUND_MS", ROUND_MS));
+        let mut round = || -> Vec<Nanos> {
+            self.contenders.iter_mut().map(|contender| contender.round(threads, length)).collect()
+        };
+        round();
+        let rounds: Vec<_> = (0..setting("ROUNDS", ROUNDS)).map(|_| round()).collect();
+        let median = |(place, contender): (usize, &Contender)| {
+            (contender.name.clone(), Nanos::median(rounds.iter().map(|round| round[place])))
+        };
+        Timings(self.contenders.iter().enumerate().map(median).collect())
+    }
+}
+
+fn setting<T: FromStr + PartialOrd + Default>(name: &str, default: T) -> T {
+    let Ok(text) = env::var(name) else { return default };
+    let value = text.parse().ok().filter(|value| *value > T::default());
+    value.unwrap_or_else(|| panic!("{name} must be a whole number above zero, not {text:?}"))
+}
