@@ -9,6 +9,7 @@ mod setting;
 mod shield;
 mod stack;
 mod store;
+mod sync;
 mod time;
 mod upkeep;
 

@@ -34,6 +34,8 @@ pub(crate) struct Counters {
     stripes: Box<[Stripe; STRIPES]>,
     splits: Mutex<Vec<(String, u64)>>,
     breakers: Mutex<Vec<Weak<dyn BreakerGauge>>>,
+    #[cfg(feature = "metrics")]
+    pub(super) origin_seconds: std::sync::OnceLock<metrics::Histogram>,
 }
 
 impl Counters {
@@ -47,6 +49,8 @@ impl Counters {
             stripes: Box::new(array::from_fn(stripe)),
             splits: Mutex::default(),
             breakers: Mutex::default(),
+            #[cfg(feature = "metrics")]
+            origin_seconds: std::sync::OnceLock::new(),
         }
     }
 
@@ -60,10 +64,16 @@ impl Counters {
     /// Returns this thread's count so far, which callers use to sample.
     #[inline]
     pub(crate) fn count(&self, outcome: Outcome) -> u64 {
+        tracing::trace!(?outcome, "served");
         self.stripe().outcomes[outcome.index()].fetch_add(1, Ordering::Relaxed)
     }
 
     pub(crate) fn time_origin(&self, took: Duration) {
+        tracing::debug!(?took, "the origin answered");
+        #[cfg(feature = "metrics")]
+        if let Some(histogram) = self.origin_seconds.get() {
+            histogram.record(took);
+        }
         let stripe = self.stripe();
         let bucket = LATENCY_BOUNDS.partition_point(|&bound| bound < took);
         stripe.latencies[bucket].fetch_add(1, Ordering::Relaxed);

@@ -1,14 +1,11 @@
 //! The flag that a resource's (or a tag's) tickets and entries share.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
-};
+use std::sync::{Arc, atomic::Ordering};
 
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Digest, ledger::Shard};
+use crate::sync::{AtomicU64, Mutex};
 
 /// A place in the order of this shield's loads and changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, thread, time::Duration};
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::{
     sync::SetOnce,
@@ -10,7 +9,7 @@ use tokio::{
 };
 
 use super::LayerId;
-use crate::{Error, ErrorKind, protocol::Protocol, stack::Reply, time::after};
+use crate::{Error, ErrorKind, protocol::Protocol, stack::Reply, sync::Mutex, time::after};
 
 /// How long a landed answer waits for callers who missed just before it was stored.
 const LATE_BOARDING: Duration = Duration::from_millis(100);

@@ -2,22 +2,21 @@
 
 use std::{
     array,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Arc, Weak, atomic::Ordering},
     time::Duration,
 };
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
     Digest, Flag, GuardId, Moment, Seq, Stamp, Subject,
     history::{History, Mark},
 };
-use crate::time::after;
+use crate::{
+    sync::{AtomicU64, Mutex},
+    time::after,
+};
 
 const SHARDS: usize = 64;
 
@@ -64,7 +63,7 @@ impl Shard {
 
 impl Ledger {
     pub(crate) fn new(replica_lag: Option<Duration>) -> Self {
-        Self { clock: AtomicU64::new(0), shards: array::from_fn(|_| Arc::default()), replica_lag }
+        Self { clock: 0.into(), shards: array::from_fn(|_| Arc::default()), replica_lag }
     }
 
     /// The start of a request: after all that has happened so far.

@@ -13,8 +13,12 @@ mod gates;
 mod guard;
 mod history;
 mod hub;
+#[cfg(test)]
+mod interleavings;
 mod journal;
 mod ledger;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod stamp;
 mod stats;
 mod switches;

@@ -6,10 +6,9 @@ use std::{
 };
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
 
 use super::{Digest, Flag, Flights, Ledger};
-use crate::{protocol::Protocol, store::HashedKey};
+use crate::{protocol::Protocol, store::HashedKey, sync::Mutex};
 
 const SHARDS: usize = 32;
 
