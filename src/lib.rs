@@ -38,8 +38,8 @@ pub use crate::{
         Shareable, Tags, Target,
     },
     shield::{
-        Batch, BreakerState, Fingerprint, GateStats, Id, InvalidateError, Latency, Requests,
-        Shield, ShieldBuilder, Stats, Switch, WriteGuard,
+        Batch, BreakerState, Fingerprint, FleetStats, GateStats, Id, InvalidateError, Latency,
+        Requests, Shield, ShieldBuilder, Stats, Switch, WriteGuard,
     },
     stack::{InnerService, ResponseFuture, ShieldService},
     upkeep::{Pinned, Unfilled, WarmProgress, WarmReport, Warmer},

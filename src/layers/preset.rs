@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{Class, Id, Protocol, Shield, setting::above_zero};
 
-const ABSENT_TTL: Duration = Duration::from_secs(10);
+pub(crate) const ABSENT_TTL: Duration = Duration::from_secs(10);
 
 /// The usual stack in one line: jittered TTL, negative cache, coalescing, and stale on error.
 ///
@@ -59,7 +59,11 @@ impl<P: Protocol> Preset<P> {
         stages.push(Arc::new(self.absent.clone()));
         stages.push(Arc::new(self.coalesce.clone()));
         if let Some(fleet_stage) = shield.core().fleet_stage.get() {
-            stages.push(fleet_stage(self.found.ttl.longest(), self.absent.ttl.longest()));
+            let (found, absent) = (self.found.clone(), self.absent.clone());
+            stages.push(fleet_stage(Arc::new(move |call, answer| {
+                let keeper = if answer.class == Class::Absent { &absent } else { &found };
+                keeper.term(call, answer, None)
+            })));
         }
         stages.push(Arc::new(self.bound.clone()));
         stages

@@ -97,7 +97,7 @@ impl<P: Protocol> ReadThrough<P> {
         reply
     }
 
-    fn term(&self, call: &Call<P>, answer: &Answer<P>, inner: Option<Term>) -> Term {
+    pub(super) fn term(&self, call: &Call<P>, answer: &Answer<P>, inner: Option<Term>) -> Term {
         let chosen = self.ttl_by.as_ref().and_then(|choose| choose(&answer.payload));
         let ttl = chosen.unwrap_or(self.ttl.longest());
         let life = self.ttl.draw(answer.limits.shorten(ttl), &mut call.hub().random.lock());

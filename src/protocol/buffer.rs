@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Body, Unkept};
 
 /// How long a body may go on arriving before it is taken for a stream.
-const PATIENCE: Duration = Duration::from_millis(100);
+pub(crate) const PATIENCE: Duration = Duration::from_millis(100);
 
 pub(crate) enum Buffered<B: http_body::Body> {
     /// In memory of its own: a chunk as it arrives may pin a connection's whole read buffer.

@@ -117,6 +117,13 @@ impl<P: Protocol> Batch<'_, P> {
         self.bad_target.map_or(confirmed, Err)
     }
 
+    /// For the binlog follower, which applies changes more than once.
+    #[cfg(feature = "binlog")]
+    #[allow(dead_code)]
+    pub(crate) fn into_changes(self) -> Result<Vec<Change>, InvalidateError> {
+        self.bad_target.map_or(Ok(self.changes), Err)
+    }
+
     fn with(mut self, change: Change) -> Self {
         self.changes.push(change);
         self

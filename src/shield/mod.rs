@@ -28,7 +28,6 @@ mod trust;
 use std::{
     fmt,
     sync::{Arc, OnceLock, Weak},
-    time::Duration,
 };
 
 use parking_lot::RwLock;
@@ -56,11 +55,16 @@ pub use self::{
     builder::ShieldBuilder,
     change::InvalidateError,
     digest::{Fingerprint, Id},
+    fleet::FleetStats,
     guard::WriteGuard,
     stats::{BreakerState, GateStats, Latency, Requests, Stats},
     switches::Switch,
 };
-use crate::{protocol::Protocol, stack::Stage, store::Store};
+use crate::{
+    protocol::Protocol,
+    stack::{Call, Stage},
+    store::{Answer, Store, Term},
+};
 
 /// The cache of one origin, which its layers share and its writers invalidate.
 ///
@@ -82,8 +86,9 @@ pub(crate) struct Core<P: Protocol> {
     pub(crate) fleet_stage: OnceLock<Box<FleetStage<P>>>,
 }
 
-/// Makes the preset's stage for the fleet's shared cache, from its TTLs for found and absent.
-pub(crate) type FleetStage<P> = dyn Fn(Duration, Duration) -> Arc<dyn Stage<P>> + Send + Sync;
+/// Makes the preset's stage for the fleet's shared cache, from its rule for an answer's term.
+pub(crate) type FleetStage<P> = dyn Fn(Arc<TermRule<P>>) -> Arc<dyn Stage<P>> + Send + Sync;
+pub(crate) type TermRule<P> = dyn Fn(&Call<P>, &Answer<P>) -> Term + Send + Sync;
 
 impl<P: Protocol> Core<P> {
     fn new(hub: Arc<Hub>) -> Self {

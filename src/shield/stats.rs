@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, fmt, time::Duration};
 
-use super::Shield;
+use super::{FleetStats, Shield};
 use crate::{Bypass, Outcome, protocol::Protocol};
 
 /// From 125 µs to 16 s, doubling.
@@ -40,6 +40,8 @@ pub struct Stats {
     pub gates: Vec<GateStats>,
     /// One for each circuit breaker.
     pub breakers: Vec<BreakerState>,
+    /// The state of Redis, if the shield has it.
+    pub fleet: Option<FleetStats>,
 }
 
 /// Requests by [`Outcome`].
@@ -96,6 +98,7 @@ impl<P: Protocol> Shield<P> {
             splitting_headers: hub.counters.splits(),
             gates: hub.gates.stats(),
             breakers: hub.counters.breakers(),
+            fleet: hub.fleet.get().map(|fleet| fleet.stats()),
         }
     }
 }

@@ -41,6 +41,11 @@ impl<P: Protocol, S: InnerService> ShieldService<P, S> {
         Self { stack: Arc::clone(stack), inner }
     }
 
+    #[allow(dead_code)]
+    pub(crate) fn shield(&self) -> &crate::Shield<P> {
+        &self.stack.shield
+    }
+
     /// Takes the inner service, with any place that it holds in a queue, and leaves a clone.
     fn take(&mut self) -> Self {
         let clone = self.clone();

@@ -64,7 +64,7 @@ impl KeyWriter {
 
     /// One field, of whatever `write` adds.
     #[inline]
-    fn group(&mut self, write: impl FnOnce(&mut Self)) -> &mut [u8] {
+    pub(crate) fn group(&mut self, write: impl FnOnce(&mut Self)) -> &mut [u8] {
         let start = self.bytes.len();
         self.raw(&[0; LENGTH]);
         write(self);
@@ -199,11 +199,11 @@ fn fields(mut key: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-pub(super) fn family(key: &[u8]) -> Option<&[u8]> {
+pub(crate) fn family(key: &[u8]) -> Option<&[u8]> {
     fields(key).next().filter(|shared| LENGTH + shared.len() < key.len())
 }
 
-pub(super) fn differences(a: &[u8], b: &[u8], mut blame: impl FnMut(&str)) {
+pub(crate) fn differences(a: &[u8], b: &[u8], mut blame: impl FnMut(&str)) {
     /// Comparing is quadratic, and a few names are all that a diagnosis needs.
     const COMPARED: usize = 32;
 
