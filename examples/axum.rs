@@ -16,7 +16,7 @@ async fn main() -> std::io::Result<()> {
     axum::serve(listener, app).await
 }
 
-/// Runs once for a thousand concurrent callers, and not again for four to five minutes.
+/// Runs once for a thousand concurrent callers, and not again for about four minutes.
 async fn user(Path(id): Path<u64>) -> String {
     format!("user {id}\n")
 }
