@@ -1,3 +1,27 @@
-//! The fleet, on Redis.
+//! The fleet: nodes that share one cache, one load and one truth, on Redis.
+//!
+//! A [`node`] reaches Redis by a [`link`]. Changes travel by the [`log`], and answers are shared as
+//! [`values`]. `docs/redis.md` gives the formats, and the reasons why each fault is survived.
 
-pub(crate) mod exports {}
+mod handle;
+mod link;
+mod log;
+mod mail;
+mod names;
+mod node;
+#[cfg(feature = "binlog")]
+mod seat;
+mod settings;
+mod values;
+
+pub(crate) use self::link::Fault;
+#[cfg(feature = "binlog")]
+#[allow(unused_imports)]
+pub(crate) use self::seat::Seat;
+
+pub(crate) mod exports {
+    pub use super::{
+        settings::{OpenError, Redis},
+        values::{Portable, RedisLayer},
+    };
+}

@@ -51,14 +51,17 @@ impl Default for Settings {
 ///     .build();
 /// ```
 #[must_use]
-pub struct ShieldBuilder<P> {
+pub struct ShieldBuilder<P: Protocol> {
     pub(crate) protocol: P,
     pub(crate) settings: Settings,
+    pub(crate) join_fleet: Option<Box<JoinFleet<P>>>,
 }
+
+type JoinFleet<P> = dyn FnOnce(&Core<P>) + Send + Sync;
 
 impl<P: Protocol> ShieldBuilder<P> {
     pub(super) fn new(protocol: P) -> Self {
-        Self { protocol, settings: Settings::default() }
+        Self { protocol, settings: Settings::default(), join_fleet: None }
     }
 
     /// Bytes of memory for found answers, bookkeeping included. The default is 64 MiB.
@@ -136,11 +139,14 @@ impl<P: Protocol> ShieldBuilder<P> {
     /// Builds the shield.
     pub fn build(self) -> Shield<P> {
         let core = Core::new(Arc::new(Hub::new(self.settings)));
+        if let Some(join_fleet) = self.join_fleet {
+            join_fleet(&core);
+        }
         Shield { core: Arc::new(core), protocol: Arc::new(self.protocol) }
     }
 }
 
-impl<P> fmt::Debug for ShieldBuilder<P> {
+impl<P: Protocol> fmt::Debug for ShieldBuilder<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ShieldBuilder").field("settings", &self.settings).finish_non_exhaustive()
     }

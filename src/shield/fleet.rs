@@ -11,14 +11,12 @@ pub(crate) trait Fleet: Any + Send + Sync {
     /// or not the future is polled; it ends, within a deadline, when all have confirmed.
     fn publish(&self, changes: Vec<Change>) -> BoxFuture<'static, Result<(), InvalidateError>>;
 
-    #[allow(dead_code)]
     fn stats(&self) -> FleetStats;
 }
 
 /// How this node stands with Redis and the rest of its fleet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(dead_code)]
 pub struct FleetStats {
     /// Whether it holds its membership. If not, the copies that it serves are unconfirmed.
     pub member: bool,

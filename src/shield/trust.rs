@@ -80,7 +80,6 @@ impl Trust {
 }
 
 #[cfg(feature = "redis")]
-#[allow(dead_code)]
 impl Trust {
     pub(crate) fn set_member_until(&self, end: Instant) {
         self.member_until.store(self.nanos(end), Ordering::SeqCst);
@@ -88,6 +87,11 @@ impl Trust {
 
     pub(crate) fn doubt_through(&self, seq: Seq) {
         self.doubted_through.fetch_max(seq.0, Ordering::SeqCst);
+    }
+
+    /// An answer with this place in the order is unconfirmed.
+    pub(crate) fn doubted_through(&self) -> Seq {
+        Seq(self.doubted_through.load(Ordering::SeqCst))
     }
 
     pub(crate) fn be_strict(&self) {

@@ -1,0 +1,106 @@
+//! How a shield is given a fleet, and what it can then ask of it.
+
+use std::{any::Any, sync::Arc};
+
+use futures_core::future::BoxFuture;
+use tokio::sync::oneshot;
+
+use super::{node::Node, values::Shared};
+use crate::{
+    BreakerState, FleetStats, InvalidateError, Portable, Protocol, Redis, Shield, ShieldBuilder,
+    shield::{Change, Fleet},
+};
+
+/// The shield's hold on its node, whose tasks end when this is dropped.
+struct Handle(Arc<Node>);
+
+impl Fleet for Handle {
+    fn publish(&self, changes: Vec<Change>) -> BoxFuture<'static, Result<(), InvalidateError>> {
+        let node = Arc::clone(&self.0);
+        node.start();
+        let receipt = node.outbox.push(&node, changes);
+        Box::pin(async move {
+            node.start();
+            confirmed(receipt).await
+        })
+    }
+
+    fn stats(&self) -> FleetStats {
+        let node = &self.0;
+        let (errors, last_error) = node.link.faults();
+        FleetStats {
+            member: node.is_member(),
+            breaker: if node.link.is_up() { BreakerState::Closed } else { BreakerState::Open },
+            hits: node.tally.hits.get(),
+            loads: node.tally.loads.get(),
+            queued: node.outbox.len(),
+            gaps: node.tally.gaps.get(),
+            errors,
+            last_error: last_error.map(|fault| fault.to_string()),
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let _ = self.0.dropped.set(());
+    }
+}
+
+pub(super) async fn confirmed(
+    receipt: oneshot::Receiver<Result<(), InvalidateError>>,
+) -> Result<(), InvalidateError> {
+    receipt.await.unwrap_or_else(|_| {
+        Err(InvalidateError::Unconfirmed { cause: "the shield's runtime has stopped".to_owned() })
+    })
+}
+
+impl Node {
+    pub(super) fn of<P: Protocol>(shield: &Shield<P>) -> Option<&Arc<Self>> {
+        let fleet: &dyn Any = &**shield.hub().fleet.get()?;
+        fleet.downcast_ref().map(|Handle(node)| node)
+    }
+}
+
+impl<P: Portable> ShieldBuilder<P> {
+    /// Makes the shield one node of a fleet, which shares its answers, loads and invalidations.
+    ///
+    /// The node's tasks run on the tokio runtime in which the shield is built, or else first used.
+    pub fn redis(mut self, redis: Redis) -> Self {
+        self.protocol.name_portably();
+        self.join_fleet = Some(Box::new(|core| {
+            let node = Node::new(redis, &core.hub);
+            node.start();
+            let _ = core.hub.fleet.set(Arc::new(Handle(Arc::clone(&node))));
+            let stage = move |term| Arc::new(Shared::new(Arc::clone(&node), term)) as _;
+            let _ = core.fleet_stage.set(Box::new(stage));
+        }));
+        self
+    }
+}
+
+impl<P: Protocol> Shield<P> {
+    /// Waits until this node is a member of its fleet and can reach Redis, for as long as that
+    /// takes. A shield serves before then too. Without Redis, it returns at once.
+    pub async fn joined(&self) {
+        if let Some(node) = Node::of(self) {
+            node.start();
+            node.joined().await;
+        }
+    }
+
+    /// Leaves the fleet, so that nobody waits for this node: gives up its membership and its
+    /// loads' leases, and sends the changes that are still queued. Call it before the process exits.
+    ///
+    /// The shield goes on working as a [writer](Redis::writer_only) does, and its copies are
+    /// unconfirmed. Without Redis, this does nothing.
+    ///
+    /// # Errors
+    ///
+    /// If changes are queued, and Redis stays out of reach for a [lease](Redis::lease).
+    pub async fn shutdown(&self) -> Result<(), InvalidateError> {
+        let Some(node) = Node::of(self) else { return Ok(()) };
+        node.start();
+        node.shut_down().await
+    }
+}

@@ -1,0 +1,51 @@
+//! Why a call to Redis brought no answer.
+
+use std::{error::Error, fmt, time::Duration};
+
+use redis::{ErrorKind, RedisError, ServerErrorKind};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Fault {
+    /// The server is gone, silent, or no longer the primary. This opens the breaker.
+    Unreachable(String),
+    /// The server is there and said no, as it does when it is out of memory.
+    Rejected(String),
+}
+
+impl Fault {
+    pub(in crate::fleet) fn unreachable(cause: impl fmt::Display) -> Self {
+        Self::Unreachable(cause.to_string())
+    }
+
+    pub(in crate::fleet) fn late(deadline: Duration) -> Self {
+        Self::Unreachable(format!("no answer within {deadline:?}"))
+    }
+}
+
+impl From<RedisError> for Fault {
+    fn from(error: RedisError) -> Self {
+        use ServerErrorKind::{NoPerm, ResponseError};
+        match error.kind() {
+            // The error's own text would quote the reply, which may be somebody's answer.
+            ErrorKind::Parse | ErrorKind::UnexpectedReturnType => {
+                Self::Rejected("a reply had an unexpected form".to_owned())
+            }
+            ErrorKind::Server(ResponseError | NoPerm) => Self::Rejected(error.to_string()),
+            ErrorKind::Extension if error.code() != Some("BUSY") => {
+                Self::Rejected(error.to_string())
+            }
+            _ => Self::unreachable(error),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreachable(cause) => write!(f, "Redis is unreachable: {cause}"),
+            Self::Rejected(cause) => write!(f, "Redis rejected a call: {cause}"),
+        }
+    }
+}
+
+impl Error for Fault {}
