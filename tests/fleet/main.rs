@@ -1,1 +1,10 @@
-//! Tests of the `fleet` feature.
+//! The fleet, on real Redis servers. `tests/run` installs one if it is missing.
+#![allow(dead_code)]
+
+#[path = "../../examples/support/redis.rs"]
+mod servers;
+
+mod cable;
+mod rig;
+
+mod sharing;
