@@ -10,7 +10,10 @@
 //! ```
 
 mod harness;
+#[cfg(feature = "peers")]
+pub mod peers;
+pub mod workload;
 
 pub use harness::{
-    Calls, Contender, Group, Lane, Nanos, Race, Table, Threads, Timings, block_on, run_groups,
+    Calls, Contender, Goal, Group, Lane, Nanos, Race, Table, Threads, Timings, block_on, run_groups,
 };

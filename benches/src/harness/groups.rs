@@ -18,5 +18,6 @@ pub fn run_groups(groups: &[Group]) -> ExitCode {
             measure();
         }
     }
+    super::goal::print_verdicts();
     ExitCode::SUCCESS
 }

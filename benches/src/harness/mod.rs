@@ -1,5 +1,6 @@
 mod calls;
 mod contender;
+mod goal;
 mod groups;
 mod race;
 mod table;
@@ -11,6 +12,7 @@ use tokio::runtime::Runtime;
 pub use self::{
     calls::Calls,
     contender::{Contender, Lane, Threads},
+    goal::Goal,
     groups::{Group, run_groups},
     race::{Nanos, Race, Timings},
     table::Table,

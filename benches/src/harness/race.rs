@@ -60,6 +60,19 @@ impl Timings {
     pub fn of(&self, name: &str) -> Option<Nanos> {
         self.0.iter().find(|(entered, _)| entered == name).map(|&(_, time)| time)
     }
+
+    /// One contender's time as a multiple of another's.
+    pub fn ratio(&self, name: &str, to: &str) -> Option<f64> {
+        Some(self.of(name)?.0 / self.of(to)?.0)
+    }
+
+    /// The others' times, less that of `floor`. Unchanged if `ONLY` left the floor out.
+    #[must_use]
+    pub fn above(&self, floor: &str) -> Self {
+        let base = self.of(floor).unwrap_or(Nanos(0.0));
+        let others = self.0.iter().filter(|(name, _)| name != floor);
+        Self(others.map(|(name, time)| (name.clone(), *time - base)).collect())
+    }
 }
 
 /// Contenders that are timed together. The first is the one that the others are compared with.
@@ -85,6 +98,11 @@ impl<'a> Race<'a> {
         if Self::admits(&contender.name) {
             self.contenders.push(contender);
         }
+    }
+
+    /// Runs on one thread, and then on two.
+    pub fn run_both(&mut self) -> [(Threads, Timings); 2] {
+        Threads::BOTH.map(|threads| (threads, self.run(threads)))
     }
 
     /// Runs one round to warm up, and then those that count.
