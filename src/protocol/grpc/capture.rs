@@ -1,0 +1,127 @@
+//! Decides what a response is, and copies it if others may have it.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, StatusCode, header::VARY, response::Parts};
+use tonic::body::Body as TonicBody;
+
+use super::{
+    Grpc, Request, Response,
+    frame::{Framing, framing},
+    key::Place,
+    status,
+};
+use crate::{
+    Error, ErrorKind,
+    protocol::{
+        Body, Capture, Captured, Class, HttpAnswer, Tags, Unkept, Verdict,
+        buffer::{Buffered, buffer},
+        http::{freshness, headers::list},
+    },
+};
+
+/// By the head alone, so a status that comes in trailers counts as `OK`.
+pub(super) fn judge<B>(response: &http::Response<B>) -> Verdict<Grpc> {
+    let class = match (status::code(response.headers()), response.status().as_u16()) {
+        (Some(code), _) => status::class_of(code),
+        (None, 200) => Class::Found,
+        // A proxy speaks, so a 404 says nothing of the resource.
+        (None, 408 | 429) => Class::Personal,
+        (None, 500..) => Class::Failure,
+        (None, _) => Class::Private,
+    };
+    Verdict { retry_after: status::retry_after(response.headers()), ..Verdict::unshared(class) }
+}
+
+/// A unary response may take its time over its message, but its trailers follow at once.
+pub(super) async fn read_unary(body: TonicBody, max_body: usize) -> Buffered<TonicBody> {
+    buffer(body, max_body, |read| framing(read, max_body) != Framing::Partial).await
+}
+
+fn broken() -> Verdict<Grpc> {
+    Verdict::failure(Error::new(ErrorKind::Origin))
+}
+
+impl Grpc {
+    pub(super) async fn capture_response(
+        &self,
+        asked: &Request,
+        response: http::Response<TonicBody>,
+        max_body: usize,
+    ) -> (Response, Verdict<Self>) {
+        if response.status() != StatusCode::OK {
+            let verdict = match judge(&response).class {
+                Class::Failure => broken(),
+                class => Verdict::unkept(class, Unkept::Status),
+            };
+            return (response.map(Body::untouched), verdict);
+        }
+        let (parts, body) = response.into_parts();
+        let (body, verdict) = match read_unary(body, max_body).await {
+            Buffered::Unfinished(body, why) => (body, Verdict::unkept(Class::Found, why)),
+            Buffered::Broken(body) => (body, broken()),
+            Buffered::Whole { data, trailers } => {
+                let verdict = self.verdict(asked, &parts, &data, trailers.as_ref());
+                (Body::whole(data, trailers), verdict)
+            }
+        };
+        (Response::from_parts(parts, body), verdict)
+    }
+
+    fn verdict(
+        &self,
+        asked: &Request,
+        parts: &Parts,
+        data: &Bytes,
+        trailers: Option<&HeaderMap>,
+    ) -> Verdict<Self> {
+        // As for a tonic client, a status in the headers is the last word.
+        let mut places = [&parts.headers].into_iter().chain(trailers);
+        let Some((code, place)) = places.find_map(|it| Some((status::code(it)?, it))) else {
+            return broken();
+        };
+        let class = status::class_of(code);
+        let verdict = match self.copy(asked, class, parts, (data, trailers)) {
+            Ok(capture) => Verdict::new(class, Captured::Answer(capture)),
+            Err(why) => Verdict::unkept(class, why),
+        };
+        Verdict { retry_after: status::retry_after(place), ..verdict }
+    }
+
+    fn copy(
+        &self,
+        asked: &Request,
+        class: Class,
+        parts: &Parts,
+        (data, trailers): (&Bytes, Option<&HeaderMap>),
+    ) -> Result<Capture<Self>, Unkept> {
+        match class {
+            Class::Private | Class::Personal => return Err(Unkept::Status),
+            Class::Found if framing(data, usize::MAX) != Framing::One => {
+                return Err(Unkept::Stream);
+            }
+            Class::Absent if !data.is_empty() => return Err(Unkept::Stream),
+            Class::Found | Class::Absent | Class::Failure => {}
+        }
+        // Its resource is unknown if its message would not decompress within the limit.
+        let method = self.method_of(asked).filter(|_| asked.encoded().is_some());
+        let method = method.ok_or(Unkept::TooLarge)?;
+        if self.varies_outside_the_key(&parts.headers) {
+            return Err(Unkept::Vary);
+        }
+        // An error's metadata may be in the trailers, and may say that it is private.
+        trailers.map(freshness::limits).transpose()?;
+        let limits = freshness::limits(&parts.headers)?;
+
+        let (line, body) = ((parts.status, parts.version), (data.clone(), trailers));
+        let (payload, weight) = HttpAnswer::new(line, &parts.headers, body, limits.age, None);
+        let mut tags = parts.extensions.get::<Tags>().cloned().unwrap_or_default().0;
+        tags.push(method.tag);
+        Ok(Capture { payload, weight, limits, tags })
+    }
+
+    fn varies_outside_the_key(&self, headers: &HeaderMap) -> bool {
+        let is_keyed = |name: HeaderName| name != "*" && self.place_of(&name) != Place::Nowhere;
+        let mut names = list(headers, VARY).filter(|name| !name.is_empty());
+        names.any(|name| !HeaderName::from_bytes(name).is_ok_and(is_keyed))
+    }
+}
