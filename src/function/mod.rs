@@ -1,3 +1,8 @@
-//! Plain functions behind the layers.
+//! Plain async functions behind a shield.
 
-pub(crate) mod exports {}
+mod lookup;
+mod origin;
+
+pub(crate) mod exports {
+    pub use super::lookup::ShieldedFn;
+}
