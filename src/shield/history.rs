@@ -1,11 +1,12 @@
 //! A bounded memory of recent changes, for facts that arrive after a load began.
 
-use std::mem;
+use std::{mem, time::Duration};
 
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use super::{Digest, Seq};
+use super::{Digest, Moment, Seq};
+use crate::time::after;
 
 /// Subjects per generation, in each of the ledger's shards.
 const GENERATION: usize = 512;
@@ -15,15 +16,27 @@ const GENERATION: usize = 512;
 pub(super) struct Mark {
     pub(super) voided: Seq,
     pub(super) expired: Seq,
-    pub(super) changed: Option<Instant>,
+    pub(super) voided_at: Option<Instant>,
+    pub(super) expired_at: Option<Instant>,
 }
 
 impl Mark {
+    /// When the first replica lag that a load began within is over.
+    pub(super) fn lag_ends(self, began: Moment, lag: Duration) -> Option<Instant> {
+        // An invalidation during the load has replaced the time of any before it.
+        if self.voided > began.seq {
+            return Some(began.at);
+        }
+        let ends = [self.voided_at, self.expired_at].into_iter().flatten().map(|at| after(at, lag));
+        ends.filter(|&end| began.at < end).min()
+    }
+
     fn merge(self, other: Self) -> Self {
         Self {
             voided: self.voided.max(other.voided),
             expired: self.expired.max(other.expired),
-            changed: self.changed.max(other.changed),
+            voided_at: self.voided_at.max(other.voided_at),
+            expired_at: self.expired_at.max(other.expired_at),
         }
     }
 }

@@ -54,7 +54,7 @@ impl Shard {
     fn drop_lapsed_guards(&mut self, now: Instant) {
         self.guards.retain(|&resource, leases| {
             for (_, end) in leases.extract_if(|_, end| *end <= now) {
-                self.history.record(resource, Mark { changed: Some(end), ..Mark::default() });
+                self.history.record(resource, Mark { voided_at: Some(end), ..Mark::default() });
             }
             !leases.is_empty()
         });
@@ -107,9 +107,8 @@ impl Ledger {
         };
         let lag_ends = self.replica_lag.and_then(|lag| {
             let subjects = tags.iter().copied().chain([resource.subject()]);
-            let changed = |subject| self.home(subject).lock().history.of(subject).changed;
-            let end = after(subjects.filter_map(changed).max()?, lag);
-            (began.at < end).then_some(end)
+            let marks = subjects.map(|subject| self.home(subject).lock().history.of(subject));
+            marks.filter_map(|mark| mark.lag_ends(began, lag)).min()
         });
         Stamp { began, resource, tags: tags.iter().map(tag_flag).collect(), lag_ends }
     }
@@ -124,7 +123,7 @@ impl Ledger {
         self.record(
             &mut shard,
             subject,
-            Mark { expired: seq, changed: Some(at), ..Mark::default() },
+            Mark { expired: seq, expired_at: Some(at), ..Mark::default() },
         );
         let flag = shard.flags.get(&subject.digest()).and_then(Weak::upgrade);
         // Dropping a live flag takes its shard's lock.
@@ -138,7 +137,7 @@ impl Ledger {
         for home in &self.shards {
             let mut shard = home.lock();
             let Moment { seq, at } = self.tick();
-            let mark = Mark { voided: seq, changed: Some(at), ..Mark::default() };
+            let mark = Mark { voided: seq, voided_at: Some(at), ..Mark::default() };
             shard.history.record_for_everything(mark);
             for flag in shard.flags.drain().filter_map(|(_, flag)| flag.upgrade()) {
                 flag.void(seq);
@@ -167,7 +166,7 @@ impl Ledger {
 
     fn void(&self, shard: &mut Shard, subject: Subject) {
         let Moment { seq, at } = self.tick();
-        self.record(shard, subject, Mark { voided: seq, changed: Some(at), ..Mark::default() });
+        self.record(shard, subject, Mark { voided: seq, voided_at: Some(at), ..Mark::default() });
         if let Some(flag) = shard.flags.remove(&subject.digest()).and_then(|flag| flag.upgrade()) {
             flag.void(seq);
         }
