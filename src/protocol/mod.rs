@@ -79,6 +79,12 @@ pub trait Protocol: Sized + Send + Sync + 'static {
         None
     }
 
+    /// Whether these rules tell callers apart by something that `outer`'s keys leave out.
+    #[doc(hidden)]
+    fn is_finer_than(&self, _outer: &Self) -> bool {
+        false
+    }
+
     /// The part of a key that its header variants share, if it is one.
     #[doc(hidden)]
     fn family(_key: &Self::Probe) -> Option<&[u8]> {

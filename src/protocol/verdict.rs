@@ -22,6 +22,13 @@ pub enum Class {
     Personal,
 }
 
+impl Class {
+    /// The class of such an answer if it is for one caller only. A failure stays a failure.
+    pub(crate) fn unshared(self) -> Self {
+        if matches!(self, Self::Found | Self::Absent) { Self::Private } else { self }
+    }
+}
+
 /// Why an answer can't be shared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unkept {
@@ -96,11 +103,9 @@ impl<P: Protocol> Verdict<P> {
         Self::new(class, Captured::Nothing(None))
     }
 
-    /// An answer of this class that turns out to be for one caller. A failure stays a failure.
+    /// An answer of this class that turns out to be for one caller.
     pub(crate) fn unkept(class: Class, why: Unkept) -> Self {
-        let class =
-            if matches!(class, Class::Found | Class::Absent) { Class::Private } else { class };
-        Self::new(class, Captured::Nothing(Some(why)))
+        Self::new(class.unshared(), Captured::Nothing(Some(why)))
     }
 
     pub(crate) fn failure(error: Error) -> Self {

@@ -118,6 +118,10 @@ impl<P: Protocol> Shield<P> {
         &self.protocol
     }
 
+    pub(crate) fn shared_protocol(&self) -> Arc<P> {
+        Arc::clone(&self.protocol)
+    }
+
     #[inline]
     pub(crate) fn core(&self) -> &Core<P> {
         &self.core

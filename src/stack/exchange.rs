@@ -20,6 +20,8 @@ use crate::{
 pub(super) enum Handling {
     /// It is captured for others.
     Share,
+    /// It is for this caller alone, but should be what a shared load would have brought.
+    Peek,
     /// It is for this caller alone.
     Pass,
     Write(Arc<Trip>),
@@ -46,6 +48,9 @@ where
         (Err(error), Handling::Share) => protocol.capture(&asked, Err(error), max_body).await,
         (Err(error), _) => judged(P::pass(Err(error))),
         (Ok(()), Handling::Pass) => judged(P::pass(inner.call(P::release(held)).await)),
+        (Ok(()), Handling::Peek) => {
+            judged(P::pass(inner.call(protocol.release_to_share(held)).await))
+        }
         (Ok(()), Handling::Share) => {
             let result = inner.call(protocol.release_to_share(held)).await;
             if heard(&shield, |report| report.adjacent) {

@@ -29,7 +29,7 @@ struct Stub<P: Protocol> {
     asked: Arc<P::Asked>,
     resource: Digest,
     intent: Intent,
-    fills: bool,
+    is_keyed: bool,
     started: Moment,
     service: TypeId,
 }
@@ -52,14 +52,15 @@ where
         asked: Arc::clone(&call.asked),
         resource: call.resource,
         intent,
-        fills: call.fills(),
+        is_keyed: call.role.key().is_some(),
         started: call.started,
         service: this_service,
     };
 
     let handling = match call.role {
         Role::Fill(_) => Handling::Share,
-        Role::Peek(_) | Role::Bypass(_) => Handling::Pass,
+        Role::Peek(_) => Handling::Peek,
+        Role::Bypass(_) => Handling::Pass,
         Role::Write => Handling::Write(Arc::clone(&call.trip)),
     };
     let (sender, mut own) = oneshot::channel();
@@ -152,7 +153,9 @@ fn conclude<P: Protocol>(shield: &Shield<P>, stub: &Stub<P>, reply: &Reply<P>) -
     let outer = relay.as_ref().and_then(|relay| relay.handover());
     if let Some(relay) = &relay {
         let adjacent = outer.is_some_and(|outer| outer.is_adjacent_to(stub.service));
-        relay.report(Report { reply: reply.clone(), served, adjacent });
+        let is_finer = outer.is_some_and(|outer| shield.protocol().is_finer_than(&outer.protocol));
+        let reply = if is_finer { reply.for_this_caller_only() } else { reply.clone() };
+        relay.report(Report { reply, served, adjacent });
     }
     if outer.is_some() || matches!(reply.delivery, Delivery::Finished(_)) {
         return None;
@@ -174,7 +177,7 @@ fn respond<P: Returns<Res, Err>, Res, Err>(
 ) -> Output<P, Res, Err> {
     if let Some(mut output) = own.filter(|_| reply.delivery != Delivery::Replay) {
         if let (Ok(response), Some(note)) = (&mut output, note) {
-            P::annotate(response, stub.fills.then_some(&stub.asked), note);
+            P::annotate(response, stub.is_keyed.then_some(&stub.asked), note);
         }
         return output;
     }

@@ -80,6 +80,10 @@ impl<P: Protocol> Reply<P> {
         matches!(self.outcome, Outcome::Hit | Outcome::Absent | Outcome::Stale)
     }
 
+    pub(crate) fn for_this_caller_only(&self) -> Self {
+        Self { class: self.class.unshared(), content: Content::Nothing(None), ..*self }
+    }
+
     /// The reply as those who waited for it get it, if they may.
     pub(crate) fn for_waiters(&self) -> Option<Self> {
         if matches!(self.class, Class::Private | Class::Personal)

@@ -16,7 +16,9 @@ pub(crate) fn limits(headers: &HeaderMap) -> Result<Limits, Unkept> {
         return Err(Unkept::SetCookie);
     }
     let (mut shared_max_age, mut max_age, mut stale_for) = (None, None, None);
-    for directive in list(headers, header::CACHE_CONTROL) {
+    // `private; max-age=0` is a common slip, and must not be shared for it.
+    let directives = list(headers, header::CACHE_CONTROL).flat_map(|it| it.split(|&b| b == b';'));
+    for directive in directives {
         let mut parts = directive.splitn(2, |&byte| byte == b'=').map(<[u8]>::trim_ascii);
         let name = parts.next().unwrap_or_default().to_ascii_lowercase();
         // A lifetime that can't be read makes the answer stale.
@@ -33,11 +35,10 @@ pub(crate) fn limits(headers: &HeaderMap) -> Result<Limits, Unkept> {
             _ => {}
         }
     }
-    Ok(Limits {
-        fresh_for: shared_max_age.or(max_age).or_else(|| until_expiry(headers)),
-        age: list(headers, header::AGE).next().and_then(seconds).unwrap_or_default(),
-        stale_for,
-    })
+    let fresh_for = shared_max_age.or(max_age).or_else(|| until_expiry(headers));
+    let age = list(headers, header::AGE).next().and_then(seconds).unwrap_or_default();
+    let stale_already = fresh_for.map_or(Duration::ZERO, |life| age.saturating_sub(life));
+    Ok(Limits { fresh_for, age, stale_for: stale_for.map(|it| it.saturating_sub(stale_already)) })
 }
 
 /// The origin's `Retry-After`, in either of its forms.

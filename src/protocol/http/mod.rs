@@ -167,6 +167,10 @@ impl Protocol for Http {
         HttpAnswer::new(line, &parts.headers, (body, None), Duration::ZERO, None).0
     }
 
+    fn is_finer_than(&self, outer: &Self) -> bool {
+        self.rules.partitions_apart_from(&outer.rules)
+    }
+
     fn family(key: &[u8]) -> Option<&[u8]> {
         key::family(key)
     }

@@ -135,6 +135,19 @@ impl Rules {
         }
     }
 
+    /// A partition may come from outside the headers, and a credential may be left out for one.
+    pub(super) fn partitions_apart_from(&self, outer: &Self) -> bool {
+        match (&self.identity, &outer.identity) {
+            (Identity::Partitioned(ours), Identity::Partitioned(theirs)) => {
+                !Arc::ptr_eq(ours, theirs)
+            }
+            (Identity::Partitioned(_), _) | (Identity::Credential, Identity::Partitioned(_)) => {
+                true
+            }
+            _ => false,
+        }
+    }
+
     /// Whether a shared load shows a header to the origin.
     fn forwards(&self, name: &HeaderName, role: Role) -> bool {
         role != Role::ForTheCache && (self.public.is_none() || self.counts(name, role) == Ok(true))

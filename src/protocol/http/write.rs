@@ -51,7 +51,17 @@ fn same_origin_location(asked: &Request<()>, response: &HeaderMap) -> Option<Uri
         [b'/', b'/', ..] => resource::parse(&[b"http:", reference].concat()),
         [b'?', ..] => resource::parse(&[path.as_bytes(), reference].concat()),
         _ => resource::parse(reference).or_else(|| {
-            let folder = path.rsplit_once('/')?.0;
+            let (mut folder, mut reference) = (path.rsplit_once('/')?.0, reference);
+            // The gate's closure sees this path, and wouldn't find an id behind dots.
+            loop {
+                (folder, reference) = match reference {
+                    [b'.', b'/', rest @ ..] => (folder, rest),
+                    [b'.', b'.', b'/', rest @ ..] => {
+                        (folder.rsplit_once('/').unwrap_or_default().0, rest)
+                    }
+                    _ => break,
+                };
+            }
             resource::parse(&[folder.as_bytes(), b"/", reference].concat())
         }),
     }?;
