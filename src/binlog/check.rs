@@ -1,0 +1,95 @@
+//! The check at start-up: whatever would hide a change is refused by name.
+
+use super::{
+    StartError,
+    rows::Declared,
+    server::{Link, LogStatus, Server, Variables},
+    table::Table,
+};
+
+const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
+
+pub(super) async fn all(server: &Server, tables: &[Table]) -> Result<(), StartError> {
+    let mut link = server.connect().await?;
+    let variables = link.variables().await?;
+    settings(&variables)?;
+    let log = link.log_status().await;
+    let log = log.map_err(|fault| fault.or_missing("REPLICATION CLIENT ON *.*"))?;
+    for table in tables {
+        is_logged(table, &log, &variables)?;
+        definition(table, &mut link).await?;
+        columns(table, &link.columns(&table.name).await?, &variables)?;
+    }
+    let first_event = async { server.events(link, &log.end).await?.next().await };
+    first_event.await.map_err(|fault| fault.or_missing("REPLICATION SLAVE ON *.*"))?;
+    Ok(())
+}
+
+fn refuse(name: &'static str, found: &str, needed: &str) -> Result<(), StartError> {
+    Err(StartError::Setting { name, found: found.to_owned(), needed: needed.to_owned() })
+}
+
+fn settings(variables: &Variables) -> Result<(), StartError> {
+    let mut needs = vec![
+        ("log_bin", "ON"),
+        ("binlog_format", "ROW"),
+        ("log_bin_compress", "OFF"),
+        ("binlog_row_value_options", "empty"),
+    ];
+    // Asking whether it is a replica would take one more grant.
+    if variables.get("read_only") != "OFF" {
+        needs.extend([("log_replica_updates", "ON"), ("log_slave_updates", "ON")]);
+    }
+    needs.into_iter().try_for_each(|(name, needed)| match variables.get(name) {
+        found if found.is_empty() || found == needed => Ok(()),
+        found => refuse(name, found, needed),
+    })
+}
+
+fn is_logged(table: &Table, log: &LogStatus, variables: &Variables) -> Result<(), StartError> {
+    let database = &table.name.database;
+    let names = |list: &str| list.split(',').any(|name| variables.name_case().same(name, database));
+    if !log.only.is_empty() && !names(&log.only) {
+        return refuse("binlog_do_db", &log.only, &format!("a list with {database:?}"));
+    }
+    if log.only.is_empty() && names(&log.ignored) {
+        return refuse("binlog_ignore_db", &log.ignored, &format!("a list without {database:?}"));
+    }
+    Ok(())
+}
+
+/// Refuses a table whose rows can change without a row event of its own.
+pub(super) async fn definition(table: &Table, link: &mut Link) -> Result<(), StartError> {
+    let name = &table.name;
+    let definition = link.definition(name).await.map_err(|fault| match fault.code() {
+        Some(code) if NO_SUCH_TABLE.contains(&code) => name.problem("does not exist"),
+        _ => fault.or_missing(&format!("SELECT ON {}", name.quoted())),
+    })?;
+    if !definition.starts_with("CREATE TABLE") {
+        return Err(name.problem("is a view: follow the tables under it"));
+    }
+    let cascades = |line: &&str| {
+        let actions = ["CASCADE", "SET NULL", "SET DEFAULT"];
+        line.starts_with("CONSTRAINT")
+            && line.contains(" FOREIGN KEY ")
+            && actions.iter().any(|action| line.contains(&format!("E {action}")))
+    };
+    match definition.lines().map(str::trim).find(cascades) {
+        Some(key) if !table.allows_cascades => Err(name.problem(format!(
+            "is changed by a cascade, which the binlog may not show: {}. \
+             Cover its rows from the parent's mapping, and call `allow_cascades`",
+            key.trim_end_matches(',')
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn columns(table: &Table, declared: &[Declared], variables: &Variables) -> Result<(), StartError> {
+    let wanted = table.check(declared).map_err(|unreadable| table.name.problem(unreadable.0))?;
+    // The other images leave out columns, but never those of the primary key.
+    let image = variables.get("binlog_row_image");
+    if !image.starts_with("FULL") && !wanted.iter().all(|column| column.in_primary_key) {
+        return refuse("binlog_row_image", image, "FULL to map a column outside the primary key");
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! Applies each change at once, and again when its commit is sure to be visible.
+//!
+//! The server sends a transaction before readers can see it, so a load that follows the first
+//! pass may still store the old row.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use foldhash::HashSet;
+use futures_util::future::join3;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch},
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{follower::Plan, position::Border, status::Report};
+use crate::{shield::Change, time::after};
+
+/// Most commits are visible by now, so a reader who beat one needn't wait for the last pass.
+const EARLY_REPEAT: Duration = Duration::from_millis(20);
+/// Changes between their first pass and their last. At this many, reading waits.
+const BUDGET: usize = 1 << 18;
+/// What a step weighs besides its changes, counted in changes.
+const STEP_WEIGHT: usize = 4;
+/// Changes that a fleet is asked to confirm in one go.
+const BATCH: usize = 2048;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// The changes of one event, or the end of a transaction.
+struct Step {
+    changes: Vec<Change>,
+    border: Option<Border>,
+    /// By then the server had logged the whole of its transaction.
+    logged: Instant,
+    last_pass: Option<Instant>,
+    _room: Option<OwnedSemaphorePermit>,
+}
+
+/// The way into the passes.
+pub(super) struct Intake {
+    steps: mpsc::UnboundedSender<Step>,
+    room: Arc<Semaphore>,
+    /// All before this has had its first pass.
+    pub(super) applied: watch::Receiver<Option<Border>>,
+}
+
+impl Intake {
+    pub(super) async fn push(
+        &self,
+        mut changes: Vec<Change>,
+        border: Option<Border>,
+        logged: Instant,
+    ) {
+        changes.shrink_to_fit();
+        let weight = (changes.len() + STEP_WEIGHT).min(BUDGET) as u32;
+        let room = Arc::clone(&self.room).acquire_many_owned(weight).await.ok();
+        let _ = self.steps.send(Step { changes, border, logged, last_pass: None, _room: room });
+    }
+}
+
+/// The passes run for as long as the future is polled. `settled` follows the last of them.
+pub(super) fn start<'a>(
+    plan: &'a Plan,
+    report: &'a Report,
+    settled: &'a watch::Sender<Option<Border>>,
+) -> (Intake, impl Future<Output = Infallible> + Send + 'a) {
+    let [(to_first, first), (to_early, early), (to_last, last)] =
+        [(); 3].map(|()| mpsc::unbounded_channel());
+    let (applied_to, applied) = watch::channel(None);
+    let pass = |delay: Duration| Pass { plan, report, delay: delay.min(plan.settle_time) };
+    let passes = join3(
+        pass(Duration::ZERO).run(first, move |mut step| {
+            advance(&applied_to, step.border.clone());
+            // A gate keeps an id whether its row is visible or not.
+            step.changes.retain(|change| !matches!(change, Change::Announce(_)));
+            let _ = to_early.send(step);
+        }),
+        pass(EARLY_REPEAT).run(early, move |step| drop(to_last.send(step))),
+        pass(plan.settle_time).run(last, |step| advance(settled, step.border)),
+    );
+    let intake = Intake { steps: to_first, room: Arc::new(Semaphore::new(BUDGET)), applied };
+    (intake, async {
+        passes.await;
+        std::future::pending().await
+    })
+}
+
+fn advance(mark: &watch::Sender<Option<Border>>, border: Option<Border>) {
+    if border.is_some() {
+        mark.send_replace(border);
+    }
+}
+
+struct Pass<'a> {
+    plan: &'a Plan,
+    report: &'a Report,
+    delay: Duration,
+}
+
+impl Pass<'_> {
+    async fn run(self, mut steps: mpsc::UnboundedReceiver<Step>, mut done: impl FnMut(Step)) {
+        let due = |step: &Step| after(step.logged, self.delay);
+        let mut next = steps.recv().await;
+        while let Some(first) = &next {
+            if due(first) > Instant::now() {
+                sleep_until(due(first)).await;
+            }
+            let now = Instant::now();
+            let (mut batch, mut changes) = (Vec::new(), Vec::new());
+            while let Some(mut step) =
+                next.take_if(|step| due(step) <= now && changes.len() < BATCH)
+            {
+                // The tail of a long transaction is read so late that one pass does for several.
+                if step.last_pass.is_none_or(|last| last < due(&step)) {
+                    changes.extend(&step.changes);
+                    step.last_pass = Some(now);
+                }
+                batch.push(step);
+                next = steps.try_recv().ok();
+            }
+            self.apply(changes).await;
+            batch.into_iter().for_each(&mut done);
+            if next.is_none() {
+                next = steps.recv().await;
+            }
+        }
+    }
+
+    /// Returns only when every node has them.
+    async fn apply(&self, mut changes: Vec<Change>) {
+        let mut seen = HashSet::default();
+        changes.retain(|&change| seen.insert(change));
+        while let Err(error) = self.plan.hub.commit(changes.clone()).await {
+            self.report.error(error);
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+}

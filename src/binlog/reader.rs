@@ -1,0 +1,277 @@
+//! Turns the events of one connection into changes and borders.
+
+use std::mem;
+
+use mysql_async::binlog::{
+    EventFlags,
+    events::{Event, EventData, RowsEventData, TableMapEvent},
+};
+use tokio::{sync::Mutex, time::Instant};
+
+use super::{
+    Position, Role, check,
+    error::{Fault, Unreadable},
+    position::{Birth, Border},
+    rows::Layout,
+    server::{Link, NameCase},
+    session::Session,
+    statement::{Statement, may_concern},
+    table::Table,
+    xa::Prepared,
+};
+use crate::shield::Change;
+
+/// MariaDB's own events, which the client doesn't know.
+const MARIADB_ANNOTATION: u8 = 160;
+const MARIADB_CHECKPOINT: u8 = 161;
+const MARIADB_GTID: u8 = 162;
+const MARIADB_GTID_LIST: u8 = 163;
+const MARIADB_ENCRYPTION: u8 = 164;
+
+pub(super) struct Reader<'a> {
+    session: &'a Session<'a>,
+    link: &'a Mutex<Link>,
+    name_case: NameCase,
+    /// The end of the latest event.
+    cursor: Position,
+    /// What the first file must turn out to be. Without it, the shield is cleared.
+    expected: Option<Birth>,
+    /// Of the cursor's file, from the event that opens it.
+    birth: Option<Birth>,
+    transaction: Option<Transaction>,
+    /// For each followed table, its latest description in the log.
+    described: Vec<Option<Described>>,
+    prepared: Prepared,
+}
+
+struct Transaction {
+    /// The server sends nothing of a transaction until it has logged all of it.
+    logged: Instant,
+    has_rows: bool,
+    cleared: bool,
+}
+
+struct Described {
+    map: TableMapEvent<'static>,
+    layout: Result<Layout, Unreadable>,
+    /// An id stands for its table only within one transaction.
+    in_force: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(
+        session: &'a Session<'a>,
+        link: &'a Mutex<Link>,
+        name_case: NameCase,
+        cursor: Position,
+        expected: Option<Birth>,
+    ) -> Self {
+        let described = session.plan.tables.iter().map(|_| None).collect();
+        let (birth, transaction, prepared) = Default::default();
+        Self { session, link, name_case, cursor, expected, birth, transaction, described, prepared }
+    }
+
+    pub(super) async fn read(&mut self, event: &Event) -> Result<(), Fault> {
+        let (header, data) = (event.header(), event.read_data());
+        match (&data, self.birth) {
+            (Ok(Some(EventData::FormatDescriptionEvent(_))), _) => {
+                let birth = Birth { server_id: header.server_id(), unix_time: header.timestamp() };
+                return self.open_file(birth).await;
+            }
+            (Ok(Some(EventData::RotateEvent(rotate))), Some(_)) => {
+                self.cursor = Position { file: rotate.name().into(), offset: rotate.position() };
+                return Ok(());
+            }
+            (Ok(Some(EventData::HeartbeatEvent)), _) | (_, None) => return Ok(()),
+            // Events inside a compressed transaction have no offset, and one past 4 GiB wraps.
+            _ => self.cursor.offset = self.cursor.offset.max(header.log_pos().into()),
+        }
+        match data {
+            Ok(Some(data)) => self.read_known(data).await?,
+            Ok(None) => self.read_unknown(event).await,
+            Err(_) => self.clear("an event can't be decoded".to_owned()).await,
+        }
+        Ok(())
+    }
+
+    async fn open_file(&mut self, birth: Birth) -> Result<(), Fault> {
+        if self.birth.replace(birth).is_none() {
+            match self.expected {
+                Some(expected) if expected == birth => {}
+                Some(_) => return Err(Fault::Lost("the log was reset, or is another server's")),
+                None => self.clear("there is no position to resume from".to_owned()).await,
+            }
+            self.session.report.role(Role::Following);
+        }
+        self.end().await;
+        Ok(())
+    }
+
+    async fn read_known(&mut self, data: EventData<'_>) -> Result<(), Fault> {
+        match data {
+            EventData::TableMapEvent(map) => self.describe(map).await?,
+            EventData::RowsEvent(rows) => self.read_rows(&rows).await,
+            EventData::QueryEvent(query) => self.read_statement(&query.query()).await,
+            EventData::XidEvent(_) | EventData::XaPrepareLogEvent(_) => self.end().await,
+            EventData::GtidEvent(_) | EventData::AnonymousGtidEvent(_) => self.begin().await,
+            // The client sends on the events inside a payload.
+            EventData::TransactionPayloadEvent(_)
+            | EventData::PreviousGtidsEvent(_)
+            | EventData::StopEvent
+            | EventData::RowsQueryEvent(_)
+            | EventData::IgnorableEvent(_)
+            | EventData::IntvarEvent(_)
+            | EventData::RandEvent(_)
+            | EventData::UserVarEvent(_)
+            | EventData::TransactionContextEvent(_)
+            | EventData::ViewChangeEvent(_) => self.pass_over().await,
+            _ => self.clear("the log has an incident, or a write without its rows".into()).await,
+        }
+        Ok(())
+    }
+
+    async fn read_unknown(&mut self, event: &Event) {
+        let header = event.header();
+        match header.event_type_raw() {
+            MARIADB_GTID => self.begin().await,
+            MARIADB_ANNOTATION | MARIADB_CHECKPOINT | MARIADB_GTID_LIST | MARIADB_ENCRYPTION => {
+                self.pass_over().await;
+            }
+            _ if header.flags().contains(EventFlags::LOG_EVENT_IGNORABLE_F) => {
+                self.pass_over().await;
+            }
+            unknown => self.clear(format!("events of type {unknown} can't be decoded")).await,
+        }
+    }
+
+    async fn read_statement(&mut self, text: &str) {
+        match Statement::of(text) {
+            Statement::Inside => return,
+            Statement::XaEnd { xid } => return self.prepared.prepare(xid),
+            Statement::Opaque => {
+                self.clear("a write was logged as a statement, not as rows".to_owned()).await;
+            }
+            Statement::Definition => {
+                let mut names = self.session.plan.tables.iter().map(|table| &table.name);
+                if let Some(name) = names.find(|name| may_concern(text, name)) {
+                    self.described.fill_with(|| None);
+                    self.clear(format!("a definition or TRUNCATE may concern {name}")).await;
+                }
+            }
+            Statement::XaCommit { xid } => match self.prepared.finish(xid) {
+                Some(changes) => self.push(changes).await,
+                None => self.clear("an XA transaction's rows are no longer known".into()).await,
+            },
+            Statement::XaRollback { xid } => drop(self.prepared.finish(xid)),
+            Statement::Harmless => return self.end().await,
+        }
+        // Most such statements stand alone. If not, the rest doesn't depend on what came before.
+        if !self.transaction().has_rows {
+            self.end().await;
+        }
+    }
+
+    /// A table gets a new id whenever the server opens it anew, as it does after any change.
+    async fn describe(&mut self, map: TableMapEvent<'_>) -> Result<(), Fault> {
+        self.transaction().has_rows = true;
+        for (table, described) in self.session.plan.tables.iter().zip(&mut self.described) {
+            if !self.name_case.same(&map.table_name(), &table.name.table)
+                || !self.name_case.same(&map.database_name(), &table.name.database)
+            {
+                continue;
+            }
+            if let Some(described) = described.as_mut().filter(|known| known.map == map) {
+                described.in_force = true;
+                continue;
+            }
+            let mut link = self.link.lock().await;
+            let declared = link.columns(&table.name).await?;
+            if let Err(error) = check::definition(table, &mut link).await {
+                self.session.report.error(error);
+            }
+            let layout = table.sources(&declared).and_then(|sources| Layout::new(&map, sources));
+            *described = Some(Described { map: map.clone().into_owned(), layout, in_force: true });
+        }
+        Ok(())
+    }
+
+    async fn read_rows(&mut self, event: &RowsEventData<'_>) {
+        let mut changes = Vec::new();
+        let tables = self.session.plan.tables.iter().zip(&self.described);
+        let mapped = tables.filter_map(|(table, described)| {
+            let known = described.as_ref().filter(|known| known.in_force)?;
+            (known.map.table_id() == event.table_id()).then(|| {
+                let rows = known.map_rows(table, event, &mut changes);
+                rows.map_err(|Unreadable(problem)| format!("{} {problem}", table.name))
+            })
+        });
+        match mapped.sum() {
+            Ok(rows) => {
+                self.session.report.rows(rows);
+                self.push(changes).await;
+            }
+            Err(cause) => self.clear(cause).await,
+        }
+    }
+
+    fn transaction(&mut self) -> &mut Transaction {
+        self.transaction.get_or_insert_with(|| {
+            self.prepared.begin();
+            Transaction { logged: Instant::now(), has_rows: false, cleared: false }
+        })
+    }
+
+    async fn begin(&mut self) {
+        // The client drops a compressed transaction that it can't unpack, and says nothing.
+        if self.transaction.is_some() {
+            self.clear("a transaction in the log has no end".to_owned()).await;
+            self.transaction = None;
+        }
+        self.transaction();
+    }
+
+    async fn pass_over(&mut self) {
+        if self.transaction.is_none() {
+            self.end().await;
+        }
+    }
+
+    async fn end(&mut self) {
+        let logged = self.transaction.take().map_or_else(Instant::now, |ended| ended.logged);
+        self.described.iter_mut().flatten().for_each(|known| known.in_force = false);
+        if let Some(birth) = self.birth {
+            self.session.reach(Border { position: self.cursor.clone(), birth }, logged).await;
+        }
+    }
+
+    async fn push(&mut self, changes: Vec<Change>) {
+        let &mut Transaction { logged, cleared, .. } = self.transaction();
+        if !cleared && !changes.is_empty() {
+            self.prepared.record(&changes);
+            self.session.intake.push(changes, None, logged).await;
+        }
+    }
+
+    /// Once covers a whole transaction.
+    async fn clear(&mut self, cause: String) {
+        self.push(vec![Change::ReloadGates, Change::Clear]).await;
+        if !mem::replace(&mut self.transaction().cleared, true) {
+            self.session.report.clear(cause);
+        }
+    }
+}
+
+impl Described {
+    fn map_rows(
+        &self,
+        table: &Table,
+        event: &RowsEventData<'_>,
+        changes: &mut Vec<Change>,
+    ) -> Result<u64, Unreadable> {
+        if matches!(event, RowsEventData::PartialUpdateRowsEvent(_)) {
+            return Err(Unreadable("was logged in part, by `binlog_row_value_options`".to_owned()));
+        }
+        let layout = self.layout.as_ref().map_err(Unreadable::clone)?;
+        layout.each_row(event, |old, new| table.map(old, new, changes))
+    }
+}
