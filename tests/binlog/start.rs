@@ -1,0 +1,142 @@
+//! The check at start-up.
+
+use std::time::Duration;
+
+use tower_shield::{
+    Http, Shield,
+    binlog::{Binlog, StartError},
+};
+
+use crate::database::{Database, PASSWORD, is_mysql};
+
+fn binlog(url: &str) -> Binlog<Http> {
+    Binlog::new(&Shield::http(), url)
+}
+
+fn names_of(table: &str, url: &str) -> Binlog<Http> {
+    binlog(url).table(table, ["id", "name"], |_: (u64, String), batch| batch)
+}
+
+async fn assert_refused(binlog: Binlog<Http>, reason: &str) {
+    let shown = format!("{binlog:?}");
+    let error = binlog.start().await.expect_err(reason);
+    assert!(error.to_string().contains(reason), "{error}");
+    assert!(!format!("{shown} {error} {error:?}").contains(PASSWORD), "{shown} {error:?}");
+}
+
+#[tokio::test]
+async fn a_setting_that_hides_changes_is_named() {
+    let database = Database::start().await;
+    let own = if is_mysql() {
+        ("binlog_row_value_options", "PARTIAL_JSON", "''")
+    } else {
+        ("log_bin_compress", "ON", "OFF")
+    };
+    for (name, bad, good) in
+        [("binlog_format", "MIXED", "ROW"), ("binlog_row_image", "MINIMAL", "FULL"), own]
+    {
+        database.run(&format!("SET GLOBAL {name} = {bad}")).await;
+        assert_refused(names_of("users", &database.url()), &format!("`{name}` is \"{bad}\"")).await;
+        database.run(&format!("SET GLOBAL {name} = {good}")).await;
+    }
+    assert!(names_of("users", &database.url()).start().await.is_ok());
+}
+
+#[tokio::test]
+async fn a_server_that_does_not_log_the_table_is_refused() {
+    for (options, reason) in [
+        (&["--skip-log-bin"][..], "`log_bin` is \"OFF\", and must be ON"),
+        (&["--binlog-do-db=a", "--binlog-do-db=b"], "`binlog_do_db` is \"a,b\""),
+        (&["--binlog-ignore-db=a", "--binlog-ignore-db=app"], "`binlog_ignore_db` is \"a,app\""),
+        (&["--read-only", "--log-slave-updates=OFF"], "_updates` is \"OFF\""),
+    ] {
+        let database = Database::with(options).await;
+        assert_refused(names_of("users", &database.url()), reason).await;
+    }
+}
+
+#[tokio::test]
+async fn each_missing_grant_is_named_in_words_that_the_server_takes() {
+    let database = Database::start().await;
+    database.run("REVOKE ALL PRIVILEGES, GRANT OPTION FROM follower@'127.0.0.1'").await;
+    let mut granted = Vec::new();
+    while let Err(error) = names_of("users", &database.url()).start().await {
+        let StartError::Grant { needed } = error else { panic!("{error}") };
+        assert!(!granted.contains(&needed), "{needed} didn't help");
+        database.run(&format!("GRANT {needed} TO follower@'127.0.0.1'")).await;
+        granted.push(needed);
+    }
+    let all = ["REPLICATION CLIENT ON *.*", "SELECT ON `app`.`users`", "REPLICATION SLAVE ON *.*"];
+    assert_eq!(granted, all);
+}
+
+#[tokio::test]
+async fn a_mapping_that_does_not_suit_its_table_is_refused() {
+    let database = Database::start().await;
+    let url = database.url();
+    for (columns, reason) in [
+        ("id INT NOT NULL", "has no column \"name\""),
+        ("id INT, name TEXT NOT NULL", "\"id\" that can be NULL"),
+        ("id CHAR(9) NOT NULL, name TEXT NOT NULL", "\"id\" that is mapped to a Rust type of"),
+        ("id DOUBLE NOT NULL, name TEXT NOT NULL", "\"id\" that can't be mapped, as it is double"),
+        ("id INT NOT NULL, name TEXT CHARSET utf16 NOT NULL", "as it is text in utf16"),
+    ] {
+        database.run(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t ({columns})")).await;
+        assert_refused(names_of("t", &url), reason).await;
+    }
+    if !is_mysql() {
+        database.run("ALTER TABLE users ADD notes TEXT COMPRESSED").await;
+        assert_refused(names_of("users", &url), "\"notes\" that can't be read").await;
+    }
+    database.run("CREATE VIEW people AS SELECT * FROM users").await;
+    database.run("GRANT SHOW VIEW ON app.* TO follower@'127.0.0.1'").await;
+    assert_refused(names_of("people", &url), "is a view").await;
+    assert_refused(names_of("users`; DROP TABLE t; --", &url), "does not exist").await;
+}
+
+#[tokio::test]
+async fn a_cascade_into_a_followed_table_is_refused_until_it_is_allowed() {
+    let database = Database::start().await;
+    let posts = || names_of("posts", &database.url());
+    for action in ["ON DELETE CASCADE", "ON UPDATE CASCADE", "ON DELETE SET NULL", ""] {
+        let create = format!(
+            "DROP TABLE IF EXISTS posts;
+             CREATE TABLE posts (id INT PRIMARY KEY, name TEXT NOT NULL, author BIGINT UNSIGNED,
+                                 FOREIGN KEY (author) REFERENCES users (id) {action})"
+        );
+        database.run(&create).await;
+        if action.is_empty() {
+            assert!(posts().start().await.is_ok());
+        } else {
+            assert_refused(posts(), action).await;
+            assert!(posts().allow_cascades("app.posts").start().await.is_ok());
+        }
+    }
+    assert_refused(posts().allow_cascades("post"), "is not followed").await;
+}
+
+#[tokio::test]
+async fn a_bad_url_or_login_is_refused_without_showing_the_password() {
+    let mut database = Database::start().await;
+    let url = database.url();
+    assert_refused(binlog(&url), "no table").await;
+    assert_refused(names_of("users", url.trim_end_matches("/app")), "needs a database").await;
+    assert_refused(names_of("users", &url.replace(PASSWORD, "wrong")), "Access denied").await;
+    for bad in [
+        url.replace("mysql:", "postgres:"),
+        format!("{url}?{PASSWORD}=1"),
+        format!("{url}?tcp_nodelay={PASSWORD}"),
+        format!("{PASSWORD}:@"),
+        format!("mysql://follower:{PASSWORD}"),
+    ] {
+        assert_refused(names_of("users", &bad), "the URL is malformed").await;
+    }
+    database.kill();
+    assert_refused(names_of("users", &url), "refused").await;
+}
+
+#[test]
+#[should_panic = "`settle_time` must be above zero"]
+fn a_settle_time_of_zero_is_refused() {
+    let _ = binlog("").settle_time(Duration::ZERO);
+}
