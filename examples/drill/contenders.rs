@@ -16,18 +16,16 @@ use tower_shield::{Breaker, Http, KnownIds, Limit, Shield, ShieldLayer};
 use super::rig::{Contender, USERS, service::user_id};
 
 pub const PLAIN_CACHE: Contender = Contender { name: "plain cache", wrap: plain_cache };
-pub const SHIELD: Contender = Contender {
-    name: "shield",
-    wrap: |app, ttl| app.layer(shield_layer(&Shield::http(), ttl, RATE)),
-};
+pub const SHIELD: Contender =
+    Contender { name: "shield", wrap: |app, ttl| app.layer(shield_layer(&Shield::http(), ttl, 1)) };
 
 /// Calls a second that the shield lets through to the origin. The `capacity` scene finds this.
 pub const RATE: u32 = 700;
 /// How many calls may go at once after a quiet time. Enough to warm the largest batch.
 pub const BURST: u32 = 1000;
 
-/// The same settings serve every scene.
-pub fn shield_layer(shield: &Shield<Http>, ttl: Duration, rate: u32) -> ShieldLayer<Http> {
+/// The same settings serve every scene. The limit is split evenly between the nodes.
+pub fn shield_layer(shield: &Shield<Http>, ttl: Duration, nodes: u32) -> ShieldLayer<Http> {
     let known = KnownIds::<u64>::new(USERS.count());
     known.load(USERS);
     // The drill's TTLs are seconds where real ones are minutes, so the breaker is quicker too.
@@ -36,7 +34,7 @@ pub fn shield_layer(shield: &Shield<Http>, ttl: Duration, rate: u32) -> ShieldLa
 
     ShieldLayer::new(shield, ttl)
         .gate(&known, |request| user_id(request.uri()))
-        .limit(&Limit::new(rate, Duration::from_secs(1)).burst(BURST))
+        .limit(&Limit::new(RATE / nodes, Duration::from_secs(1)).burst(BURST / nodes))
         .breaker(breaker)
 }
 

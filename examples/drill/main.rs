@@ -2,92 +2,94 @@
 //! shield, and prints what the database and the callers went through. See `docs/drill.md`.
 //!
 //! ```text
-//! cargo run --release --example drill              # the five scenes, in about a minute
-//! cargo run --release --example drill -- stampede  # some of them, by name
+//! cargo run --release --example drill
 //! ```
 
+mod capacity;
 mod contenders;
+#[cfg(feature = "redis")]
+mod fleet;
+mod plot;
+mod report;
 mod rig;
 mod scenes;
 mod table;
 
-use std::{env, process::ExitCode};
+use std::{env, path::Path, process::ExitCode};
 
 use tower::BoxError;
 
 use crate::{
-    contenders::{BURST, PLAIN_CACHE, RATE, SHIELD},
-    rig::{Record, Verdict, database::POOL_SIZE},
-    scenes::{Promise, SCENES, Scene},
-    table::Row,
+    contenders::{PLAIN_CACHE, SHIELD},
+    report::Report,
+    rig::database::POOL_SIZE,
+    scenes::{SCENES, Scene},
 };
 
-/// What the shield promises in every scene.
-const ALWAYS: [Promise; 3] = [
-    Promise { text: "no answer is wrong", is_kept: |run| run.count(Verdict::Wrong) == 0 },
-    Promise { text: "nobody is stranded", is_kept: |run| run.count(Verdict::Stranded) == 0 },
-    Promise {
-        text: "the origin stays within the limit",
-        is_kept: |run| {
-            let allowed = f64::from(RATE) * (run.ended - run.began).as_secs_f64();
-            run.queries.len() as f64 <= allowed + f64::from(BURST)
-        },
-    },
-];
+const USAGE: &str = "\
+usage: drill [--plot FILE.svg] [SCENE...]  flood, stampede, expiry, outage, races; by default all
+       drill capacity                      find the limit to set
+       drill fleet                         four nodes on Redis; needs --features redis";
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    match drill().await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
+    let arguments: Vec<_> = env::args_os().map(|it| it.to_string_lossy().into_owned()).collect();
+    let arguments: Vec<_> = arguments.iter().skip(1).map(String::as_str).collect();
+    let result = match arguments.as_slice() {
+        ["--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        ["capacity"] => capacity::run().await,
+        #[cfg(feature = "redis")]
+        ["fleet"] => fleet::run().await,
+        // The fleet's scenes start this program again for each node.
+        #[cfg(feature = "redis")]
+        ["node", origin, redis @ ..] => fleet::node::serve(origin, redis.first().copied()).await,
+        ["--plot", file, names @ ..] => drill(names, Some(Path::new(file))).await,
+        names => drill(names, None).await,
+    };
+    result.map_or_else(
+        |error| {
             eprintln!("drill: {error}");
             ExitCode::FAILURE
-        }
-    }
+        },
+        |()| ExitCode::SUCCESS,
+    )
 }
 
-async fn drill() -> Result<(), BoxError> {
-    let names: Vec<String> = env::args().skip(1).collect();
-    let scenes = choose(&SCENES, &names)?;
+async fn drill(names: &[&str], plot: Option<&Path>) -> Result<(), BoxError> {
+    let scenes = choose(names)?;
+    if cfg!(debug_assertions) {
+        eprintln!("Without --release, the drill may not keep up with its own traffic.");
+    }
     eprintln!("The origin is an axum service on SQLite, with a pool of {POOL_SIZE} connections.");
     eprintln!("The plain cache keeps each 200 for a fixed TTL, and deletes it after a write.\n");
 
-    let (mut rows, mut broken) = (Vec::new(), Vec::new());
+    let mut report = Report::default();
     for (number, scene) in (1..).zip(&scenes) {
         eprintln!("[{number}/{}] {}: {}", scenes.len(), scene.name, scene.story);
-        for contender in [PLAIN_CACHE, SHIELD] {
-            eprint!("      {:<12}", contender.name);
-            let record = scene.run(contender).await?;
-            eprintln!("{} queries", record.queries.len());
-            if contender.name == SHIELD.name {
-                broken.extend(broken_promises(scene, &record));
-            }
-            rows.push(Row { scene: scene.name, contender: contender.name, record });
-        }
+        report.add(scene.name, PLAIN_CACHE.name, scene.run(PLAIN_CACHE).await?);
+
+        let shielded = scene.run(SHIELD).await?;
+        report.check(scene.name, scene.promises, &shielded);
+        report.add(scene.name, SHIELD.name, shielded);
     }
-    println!("\n{}\n{}\n", table::render(&rows), table::LEGEND);
-    if !broken.is_empty() {
-        return Err(format!("the shield broke its promises:\n{}", broken.join("\n")).into());
+    report.finish()?;
+    if let Some(file) = plot {
+        plot::draw(&report.rows, file).map_err(|why| format!("{}: {why}", file.display()))?;
     }
-    println!("The shield kept every promise.");
     Ok(())
 }
 
 /// The scenes with these names, or all of them if there are no names.
-fn choose<'a>(scenes: &'a [Scene], names: &[String]) -> Result<Vec<&'a Scene>, String> {
+fn choose(names: &[&str]) -> Result<Vec<&'static Scene>, String> {
     if names.is_empty() {
-        return Ok(scenes.iter().collect());
+        return Ok(SCENES.iter().collect());
     }
-    let find = |name: &String| {
-        scenes.iter().find(|scene| scene.name == name).ok_or_else(|| {
-            let known: Vec<_> = scenes.iter().map(|scene| scene.name).collect();
-            format!("there is no scene {name:?}; choose from {}", known.join(", "))
-        })
+    let find = |&name| {
+        let scene = SCENES.iter().find(|scene| scene.name == name);
+        scene.ok_or_else(|| format!("there is no scene {name:?}\n{USAGE}"))
     };
     names.iter().map(find).collect()
-}
-
-fn broken_promises(scene: &Scene, record: &Record) -> Vec<String> {
-    let broken = ALWAYS.iter().chain(scene.promises).filter(|promise| !(promise.is_kept)(record));
-    broken.map(|promise| format!("  {}: {}", scene.name, promise.text)).collect()
 }

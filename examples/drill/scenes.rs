@@ -82,9 +82,9 @@ const EXPIRY: Scene = Scene {
     promises: &[Promise {
         text: "each key is reloaded once",
         is_kept: |run| {
-            // On a machine so slow that the scene overruns, a key rightly comes due again.
+            // On a machine that can't keep up, loads time out and keys come due again.
             let rounds = 1 + (run.ended - run.began).as_secs() / 7;
-            run.queries.len() as u64 <= BATCH * rounds
+            (run.queries.len() - run.timeouts) as u64 <= BATCH * rounds
         },
     }],
 };

@@ -12,6 +12,7 @@ use axum::{
     http::{
         Method, Request, Response, StatusCode,
         header::{CACHE_STATUS, RETRY_AFTER},
+        request::Builder,
     },
 };
 use http_body_util::BodyExt;
@@ -26,7 +27,7 @@ use super::database::{USERS, User};
 /// Each carries up to 200 requests at a time over HTTP/2, so thousands can be in flight under an
 /// ordinary limit of 1,024 open files.
 const CONNECTIONS: usize = 32;
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A request, by the id of its user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,21 +85,15 @@ impl Client {
             Ask::Write(id) => (Method::PUT, id),
         };
         let oldest = self.acknowledged.lock().get(&id).copied().unwrap_or(0);
-        let sent = Instant::now();
-        let verdict = match timeout(PATIENCE, self.exchange(method, id)).await {
+        let request = Request::builder().method(method).uri(format!("http://localhost/users/{id}"));
+        let turn = self.next.fetch_add(1, Ordering::Relaxed) % self.connections.len();
+        let (connection, sent) = (self.connections[turn].clone(), Instant::now());
+        let verdict = match timeout(PATIENCE, exchange(connection, request)).await {
             Ok(Ok(response)) => self.judge(ask, id, oldest, &response),
             Ok(Err(_)) => Verdict::Error,
             Err(_) => Verdict::Stranded,
         };
         Sample { ask, sent, latency: sent.elapsed(), verdict }
-    }
-
-    async fn exchange(&self, method: Method, id: u64) -> Result<Response<Bytes>, BoxError> {
-        let turn = self.next.fetch_add(1, Ordering::Relaxed) % self.connections.len();
-        let request = Request::builder().method(method).uri(format!("http://localhost/users/{id}"));
-        let response = self.connections[turn].clone().send_request(request.body(Body::empty())?);
-        let (head, body) = response.await?.into_parts();
-        Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
     }
 
     fn judge(&self, ask: Ask, id: u64, oldest: u64, response: &Response<Bytes>) -> Verdict {
@@ -127,6 +122,15 @@ pub async fn connect(server: SocketAddr) -> Result<SendRequest<Body>, BoxError> 
     let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await?;
     tokio::spawn(connection);
     Ok(sender)
+}
+
+/// Sends a request with no body, and reads the whole response.
+pub async fn exchange(
+    mut connection: SendRequest<Body>,
+    request: Builder,
+) -> Result<Response<Bytes>, BoxError> {
+    let (head, body) = connection.send_request(request.body(Body::empty())?).await?.into_parts();
+    Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
 }
 
 pub fn is_refusal<B>(response: &Response<B>) -> bool {

@@ -29,6 +29,8 @@ pub struct User {
     pub version: u64,
 }
 
+pub type Found = Result<Option<User>, BoxError>;
+
 /// How the database behaves. A scene may change it as it runs.
 #[derive(Clone, Copy)]
 pub enum Condition {
@@ -56,6 +58,7 @@ pub struct Database {
     turns: Arc<Semaphore>,
     condition: Mutex<Condition>,
     log: Mutex<Vec<Query>>,
+    timeouts: Mutex<usize>,
     _folder: TempDir,
 }
 
@@ -80,6 +83,7 @@ impl Database {
             turns: Arc::new(Semaphore::new(POOL_SIZE)),
             condition: Mutex::new(Condition::NORMAL),
             log: Mutex::default(),
+            timeouts: Mutex::default(),
             _folder: folder,
         }))
     }
@@ -93,20 +97,27 @@ impl Database {
         mem::take(&mut self.log.lock())
     }
 
-    pub async fn find(self: Arc<Self>, id: u64) -> Result<Option<User>, BoxError> {
+    /// How many queries have given up waiting for a connection.
+    pub fn timeouts(&self) -> usize {
+        *self.timeouts.lock()
+    }
+
+    pub async fn find(self: Arc<Self>, id: u64) -> Found {
         self.query("SELECT * FROM users WHERE id = ?", id).await
     }
 
-    pub async fn update(self: Arc<Self>, id: u64) -> Result<Option<User>, BoxError> {
+    pub async fn update(self: Arc<Self>, id: u64) -> Found {
         self.query("UPDATE users SET version = version + 1 WHERE id = ? RETURNING *", id).await
     }
 
-    async fn query(self: Arc<Self>, sql: &'static str, id: u64) -> Result<Option<User>, BoxError> {
+    /// Runs a statement that takes a user's id and returns that user.
+    pub async fn query(self: Arc<Self>, sql: &'static str, id: u64) -> Found {
         self.note(id);
         let Condition::Takes(mean) = *self.condition.lock() else {
             return Err("the database is down".into());
         };
-        let turn = timeout(POOL_TIMEOUT, Arc::clone(&self.turns).acquire_owned()).await??;
+        let turn = timeout(POOL_TIMEOUT, Arc::clone(&self.turns).acquire_owned()).await;
+        let turn = turn.inspect_err(|_| *self.timeouts.lock() += 1)??;
         let travel = move || thread::sleep(mean.mul_f64(fastrand::f64()));
         spawn_blocking(move || {
             let connection = self.idle.lock().pop().ok_or("a turn without a connection")?;

@@ -6,6 +6,7 @@ mod record;
 pub mod service;
 
 use std::{
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -33,7 +34,7 @@ pub struct Contender {
 pub struct Rig {
     pub database: Arc<Database>,
     client: Arc<Client>,
-    _server: Server,
+    _server: Option<Server>,
 }
 
 impl Rig {
@@ -41,8 +42,17 @@ impl Rig {
     pub async fn start(wrap: impl FnOnce(Router) -> Router) -> Result<Self, BoxError> {
         let database = Database::create()?;
         let server = Server::start(wrap(service::users(&database))).await?;
-        let client = Arc::new(Client::connect(&[server.address]).await?);
-        Ok(Self { database, client, _server: server })
+        let rig = Self::aimed_at(&[server.address], &database).await?;
+        Ok(Self { _server: Some(server), ..rig })
+    }
+
+    /// For servers that are already running in front of this database.
+    pub async fn aimed_at(
+        servers: &[SocketAddr],
+        database: &Arc<Database>,
+    ) -> Result<Self, BoxError> {
+        let client = Arc::new(Client::connect(servers).await?);
+        Ok(Self { database: Arc::clone(database), client, _server: None })
     }
 
     /// Reads each user once, as a bulk job would: from a database that answers at once.
@@ -67,7 +77,7 @@ impl Rig {
 
     async fn send(&self, timetable: impl Iterator<Item = (Duration, Ask)>) -> Record {
         self.database.take_log();
-        let began = Instant::now();
+        let (began, timeouts_before) = (Instant::now(), self.database.timeouts());
         let mut requests = JoinSet::new();
         for (due, ask) in timetable {
             if began.elapsed() < due {
@@ -78,6 +88,7 @@ impl Rig {
         }
         let samples = requests.join_all().await;
         let queries = self.database.take_log();
-        Record { began, ended: Instant::now(), samples, queries }
+        let timeouts = self.database.timeouts() - timeouts_before;
+        Record { began, ended: Instant::now(), samples, queries, timeouts }
     }
 }

@@ -10,6 +10,8 @@ pub struct Record {
     pub samples: Vec<Sample>,
     /// Oldest first.
     pub queries: Vec<Query>,
+    /// How many of those gave up waiting for a connection.
+    pub timeouts: usize,
 }
 
 impl Record {
@@ -29,6 +31,12 @@ impl Record {
             self.queries[first..].partition_point(|query| query.at < end)
         };
         (0..self.queries.len()).map(from).max().unwrap_or(0)
+    }
+
+    /// Whether the origin saw no more than `rate` queries a second, and the burst.
+    pub fn is_within(&self, rate: u32, burst: u32) -> bool {
+        let allowed = f64::from(rate) * (self.ended - self.began).as_secs_f64() + f64::from(burst);
+        self.queries.len() as f64 <= allowed
     }
 
     /// The latency that this percentage of requests kept to, whatever their verdicts.

@@ -10,9 +10,8 @@ use axum::{
     serve::ListenerExt,
 };
 use tokio::{net::TcpListener, task::JoinSet};
-use tower::BoxError;
 
-use super::database::{Database, User};
+use super::database::{Database, Found, User};
 
 type Answer = Result<Json<User>, StatusCode>;
 
@@ -33,7 +32,7 @@ async fn update(State(database): State<Arc<Database>>, Path(id): Path<u64>) -> A
     answer(database.update(id).await)
 }
 
-fn answer(row: Result<Option<User>, BoxError>) -> Answer {
+fn answer(row: Found) -> Answer {
     row.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?.map(Json).ok_or(StatusCode::NOT_FOUND)
 }
 
