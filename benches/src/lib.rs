@@ -15,5 +15,6 @@ pub mod peers;
 pub mod workload;
 
 pub use harness::{
-    Calls, Contender, Goal, Group, Lane, Nanos, Race, Table, Threads, Timings, block_on, run_groups,
+    Calls, Contender, Goal, Group, Lane, Nanos, Race, Table, Threads, Timings, block_on,
+    run_groups, setting,
 };

@@ -16,6 +16,7 @@ use hitbox::{
     concurrency::BroadcastConcurrencyManager,
     policy::{ConcurrencyLimit, PolicyConfig},
 };
+use hitbox_backend::format::BincodeFormat;
 use hitbox_http::{
     CacheableHttpResponse,
     extractors::{Method as MethodKey, path::PathExtractor},
@@ -64,7 +65,7 @@ pub fn tower_http_cache(app: Router, keep: Keep) -> Router {
     app.layer(layers)
 }
 
-/// Keeps each 200 to a GET of `/users/{id}`, with its dogpile prevention on.
+/// Keeps each 200 to a GET of `/users/{id}`, with its dogpile prevention on, in its fast format.
 pub fn hitbox(app: Router, keep: Keep) -> Router {
     let one_load = ConcurrencyLimit::new(1).expect("a limit in range");
     let config = Config::builder()
@@ -76,7 +77,9 @@ pub fn hitbox(app: Router, keep: Keep) -> Router {
     let loads =
         BroadcastConcurrencyManager::<Result<CacheableHttpResponse<Body>, Infallible>>::new();
     let layer = hitbox_tower::Cache::builder()
-        .backend(MokaBackend::builder().max_entries(keep.entries).build())
+        .backend(
+            MokaBackend::builder().max_entries(keep.entries).value_format(BincodeFormat).build(),
+        )
         .config(config)
         .concurrency_manager(loads)
         .build();

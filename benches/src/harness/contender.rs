@@ -44,7 +44,10 @@ impl fmt::Display for Threads {
 pub struct Lane(pub usize);
 
 /// What one thread did in one round.
+#[derive(Default)]
 struct Lap {
+    /// Turns taken before the clock started.
+    lead_in: u64,
     turns: u64,
     elapsed: Duration,
 }
@@ -72,9 +75,11 @@ impl<'a> Contender<'a> {
     {
         let runner = move |lane: Lane, first_turn, start: &Barrier, length| {
             RUNTIMES[lane.0].block_on(async {
-                let operation = prepare(lane);
+                let mut operation = prepare(lane);
                 start.wait();
-                repeat(operation, first_turn, length).await
+                // The contender before this one has filled the CPU's caches with its own data.
+                let lead_in = repeat(&mut operation, first_turn, length).await.turns;
+                Lap { lead_in, ..repeat(&mut operation, first_turn + lead_in, length).await }
             })
         };
         Self { name: name.into(), runner: Box::new(runner), checks: Vec::new(), next_turn: [0; 2] }
@@ -126,23 +131,24 @@ impl<'a> Contender<'a> {
             running.into_iter().map(|lane| lane.join().expect("the operation panicked")).collect()
         });
         for (turn, lap) in self.next_turn.iter_mut().zip(&laps) {
-            *turn += lap.turns;
+            *turn += lap.lead_in + lap.turns;
         }
-        let operations = laps.iter().map(|lap| lap.turns).sum();
+        let timed: u64 = laps.iter().map(|lap| lap.turns).sum();
+        let untimed: u64 = laps.iter().map(|lap| lap.lead_in).sum();
         for check in &mut self.checks {
-            check(&self.name, operations);
+            check(&self.name, timed + untimed);
         }
-        Nanos::each(laps.iter().map(|lap| lap.elapsed).sum(), operations)
+        Nanos::each(laps.iter().map(|lap| lap.elapsed).sum(), timed)
     }
 }
 
 async fn repeat<Output>(
-    mut operation: impl AsyncFnMut(u64) -> Output,
+    operation: &mut impl AsyncFnMut(u64) -> Output,
     first_turn: u64,
     length: Duration,
 ) -> Lap {
     let start = Instant::now();
-    let mut lap = Lap { turns: 0, elapsed: Duration::ZERO };
+    let mut lap = Lap::default();
     let mut batch = 1;
     while lap.elapsed < length {
         let next = first_turn + lap.turns;
@@ -152,7 +158,7 @@ async fn repeat<Output>(
         tokio::task::yield_now().await;
         let elapsed = start.elapsed();
         let was_short = elapsed - lap.elapsed < BATCH_TIME;
-        lap = Lap { turns: lap.turns + batch, elapsed };
+        lap = Lap { turns: lap.turns + batch, elapsed, ..lap };
         if was_short {
             batch *= 2;
         }

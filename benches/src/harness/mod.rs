@@ -14,7 +14,7 @@ pub use self::{
     contender::{Contender, Lane, Threads},
     goal::Goal,
     groups::{Group, run_groups},
-    race::{Nanos, Race, Timings},
+    race::{Nanos, Race, Timings, setting},
     table::Table,
 };
 

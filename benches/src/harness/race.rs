@@ -5,7 +5,7 @@ use std::{env, fmt, ops::Sub, str::FromStr, time::Duration};
 use super::{Contender, Threads};
 
 const ROUNDS: usize = 15;
-const ROUND_MS: u64 = 20;
+const ROUND_MS: u64 = 15;
 
 /// A time for one operation.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -120,7 +120,8 @@ impl<'a> Race<'a> {
     }
 }
 
-fn setting<T: FromStr + PartialOrd + Default>(name: &str, default: T) -> T {
+/// A whole number from the environment.
+pub fn setting<T: FromStr + PartialOrd + Default>(name: &str, default: T) -> T {
     let Ok(text) = env::var(name) else { return default };
     let value = text.parse().ok().filter(|value| *value > T::default());
     value.unwrap_or_else(|| panic!("{name} must be a whole number above zero, not {text:?}"))
