@@ -55,13 +55,14 @@ impl<P: Protocol> ReadThrough<P> {
     }
 
     async fn read(&self, call: &mut Call<P>, onward: Onward<'_, P>) -> Reply<P> {
-        let found = call.look_up(self.layer).filter(|(kept, _)| kept.answer.class == self.class);
-        let Some((kept, refresh_at)) = found else { return self.load(call, onward, None).await };
+        let Some(kept) = call.look_up(self.layer, self.class) else {
+            return self.load(call, onward, None).await;
+        };
 
         let now = Instant::now();
         if call.trusts(&kept.answer, now) && call.purpose.accepts(&kept.answer) {
             if kept.is_fresh(now) {
-                refresh_if_due(call, onward, &kept, now, now >= refresh_at);
+                refresh_if_due(call, onward, &kept, now);
                 return Reply::hit(kept);
             }
             if let (Some(patience), Purpose::Caller) = (self.soft_timeout, call.purpose)
@@ -86,11 +87,9 @@ impl<P: Protocol> ReadThrough<P> {
         let mut reply = onward.run(call).await;
         match reply.keepable().filter(|answer| answer.class == self.class) {
             Some(answer) => {
-                let kept =
-                    Kept { term: self.term(call, answer, reply.term), answer: Arc::clone(answer) };
-                reply.term = Some(kept.term);
-                let refresh_at = self.refresh_at(&kept);
-                call.keep(self.layer, kept, refresh_at);
+                let term = self.term(call, answer, reply.term);
+                call.keep(self.layer, answer, term, self.refresh_at(answer, term));
+                reply.term = Some(term);
             }
             None => call.drop_superseded(self.layer, self.class, &reply),
         }
@@ -105,14 +104,14 @@ impl<P: Protocol> ReadThrough<P> {
         Term { until: inner.map_or(until, |inner| inner.until.min(until)), ttl }
     }
 
-    fn refresh_at(&self, kept: &Kept<P>) -> Instant {
+    fn refresh_at(&self, answer: &Answer<P>, term: Term) -> Instant {
         // A refresh inside the replica lag would only bring another answer that ends with it.
-        if self.refresh == Refresh::Off || kept.answer.stamp.lag_ends == Some(kept.term.until) {
-            return kept.term.until;
+        if self.refresh == Refresh::Off || answer.stamp.lag_ends == Some(term.until) {
+            return term.until;
         }
-        let life = kept.term.until.duration_since(kept.answer.born());
-        let lead = (life / REFRESH_LEAD).max(kept.answer.load_time.saturating_mul(LOADS_AHEAD));
-        kept.term.until - lead.min(life / 2)
+        let life = term.until.duration_since(answer.born());
+        let lead = (life / REFRESH_LEAD).max(answer.load_time.saturating_mul(LOADS_AHEAD));
+        term.until - lead.min(life / 2)
     }
 
     fn stale(&self, kept: &Kept<P>) -> Option<Reply<P>> {
@@ -158,12 +157,12 @@ fn refresh_if_due<P: Protocol>(
     onward: Onward<'_, P>,
     kept: &Kept<P>,
     now: Instant,
-    near_expiry: bool,
 ) {
     let is_doubted = call.standing(&kept.answer, now) == Standing::Unconfirmed;
     let turn = is_doubted.then(|| call.hub().trust.renewal(now)).flatten();
     let stuck = call.hub().settings.stuck_after;
-    if call.fills() && (near_expiry || turn.is_some()) && kept.claim_refresh(now, stuck) {
+    if call.fills() && (now >= kept.refresh_at || turn.is_some()) && kept.claim_refresh(now, stuck)
+    {
         let fork = call.fork(Purpose::Refresh { newer_than: kept.answer.stamp.began });
         let refresh = then_release(onward.rerun(fork), kept.clone());
         call.hub().background.spawn(async move {

@@ -37,7 +37,7 @@ pub trait Protocol: Sized + Send + Sync + 'static {
     type Asked: Send + Sync;
 
     /// A captured answer. A TTL per answer is chosen from this.
-    type Answer: Send + Sync;
+    type Answer: Clone + Send + Sync;
 
     /// What a fallback returns.
     type Fallback;

@@ -48,6 +48,10 @@ impl Digest {
     pub(crate) fn short(self) -> u64 {
         self.0 as u64
     }
+
+    pub(crate) fn brief(self) -> u32 {
+        self.0 as u32
+    }
 }
 
 /// An [`Id`] as the gate sees it.

@@ -18,7 +18,7 @@ use super::{Boarding, Change, Digest, GuardId, LayerId, Shield, Subject};
 use crate::{
     Class, Keyed, Protocol,
     protocol::{Capture, Limits},
-    store::{Answer, Budget, Filing, Kept, Term},
+    store::{Answer, Filing, Place, Term},
     sync::{explore, step},
 };
 
@@ -68,8 +68,7 @@ impl World {
     fn hit(&self) -> Option<u32> {
         let store = &self.shield.core().store;
         store.read(LAYER, &KEY, store.hash(&KEY), |found| {
-            let kept = &found.entry.kept;
-            kept.is_fresh(Instant::now()).then_some(kept.answer.payload)
+            found.entry.is_current(&self.shield.hub().ledger).then_some(found.entry.payload)
         })
     }
 
@@ -84,9 +83,8 @@ impl World {
         let capture = Capture { payload, weight: 0, limits: Limits::default(), tags: Vec::new() };
         let answer = Answer::new(capture, Class::Found, stamp, Duration::ZERO);
         let term = Term { until: answer.deadline(LONG), ttl: LONG };
-        let kept = Kept { answer, term };
-        let filing =
-            Filing { layer: LAYER, key: &key, kept, refresh_at: term.until, budget: Budget::Found };
+        let (answer, refresh_at, place) = (&*answer, term.until, Place::Nursery);
+        let filing = Filing { layer: LAYER, key: &key, answer, term, refresh_at, place };
         core.store.put(filing, &hub.counters);
         payload
     }

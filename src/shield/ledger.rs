@@ -21,10 +21,16 @@ use crate::{
 const SHARDS: usize = 64;
 
 pub(crate) struct Ledger {
-    clock: AtomicU64,
+    clock: Apart,
+    /// Goes up after each change to a flag.
+    changes: Apart,
     shards: [Arc<Mutex<Shard>>; SHARDS],
     replica_lag: Option<Duration>,
 }
+
+/// On a cache line of its own: every load writes the clock, and every hit reads the changes.
+#[repr(align(128))]
+struct Apart(AtomicU64);
 
 #[derive(Default)]
 pub(super) struct Shard {
@@ -63,17 +69,32 @@ impl Shard {
 
 impl Ledger {
     pub(crate) fn new(replica_lag: Option<Duration>) -> Self {
-        Self { clock: 0.into(), shards: array::from_fn(|_| Arc::default()), replica_lag }
+        Self {
+            clock: Apart(0.into()),
+            changes: Apart(0.into()),
+            shards: array::from_fn(|_| Arc::default()),
+            replica_lag,
+        }
     }
 
     /// The start of a request: after all that has happened so far.
     pub(crate) fn now(&self) -> Moment {
-        Moment { seq: Seq(self.clock.load(Ordering::SeqCst)), at: Instant::now() }
+        Moment { seq: Seq(self.clock.0.load(Ordering::SeqCst)), at: Instant::now() }
     }
 
     /// The start of a load or a change, which has a place of its own in the order.
     pub(crate) fn tick(&self) -> Moment {
-        Moment { seq: Seq(self.clock.fetch_add(1, Ordering::SeqCst) + 1), at: Instant::now() }
+        Moment { seq: Seq(self.clock.0.fetch_add(1, Ordering::SeqCst) + 1), at: Instant::now() }
+    }
+
+    /// While this stays the same, flags that were seen to stand after reading it still do.
+    #[inline]
+    pub(crate) fn changes(&self) -> u64 {
+        self.changes.0.load(Ordering::SeqCst)
+    }
+
+    fn count_change(&self) {
+        self.changes.0.fetch_add(1, Ordering::SeqCst);
     }
 
     fn home(&self, subject: Digest) -> &Arc<Mutex<Shard>> {
@@ -131,6 +152,7 @@ impl Ledger {
         if let Some(flag) = flag {
             flag.expire(seq);
         }
+        self.count_change();
     }
 
     pub(crate) fn clear(&self) {
@@ -143,6 +165,7 @@ impl Ledger {
                 flag.void(seq);
             }
         }
+        self.count_change();
     }
 
     pub(crate) fn open_guard(&self, resource: Digest, guard: GuardId, lease: Duration) {
@@ -170,6 +193,7 @@ impl Ledger {
         if let Some(flag) = shard.flags.remove(&subject.digest()).and_then(|flag| flag.upgrade()) {
             flag.void(seq);
         }
+        self.count_change();
     }
 
     /// A resource's flag is taken before its load, so only the replica lag needs its history.

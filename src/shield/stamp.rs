@@ -8,6 +8,7 @@ use super::{Flag, Moment, Seq};
 
 /// The start of an answer's load, and the flags of its resource and tags.
 #[derive(Clone)]
+#[repr(C)]
 pub struct Stamp {
     pub(crate) began: Moment,
     pub(crate) resource: Arc<Flag>,
@@ -39,6 +40,12 @@ impl Stamp {
             && self.lag_ends.is_none_or(|end| start.at < end)
     }
 
+    /// `end`, or the end of the replica lag if that is sooner.
+    pub(crate) fn cut_short(&self, end: Instant) -> Instant {
+        self.lag_ends.map_or(end, |lag_ends| lag_ends.min(end))
+    }
+
+    #[inline]
     pub(crate) fn seq(&self) -> Seq {
         self.began.seq
     }

@@ -10,7 +10,7 @@ use crate::{
     Bypass, Class, Outcome, Shield, Standing,
     protocol::{Caller, Intent, Protocol, Verdict},
     shield::{Digest, Hub, LayerId, Moment, Ticket},
-    store::{Answer, Budget, Filing, HashedKey, Kept},
+    store::{Answer, Filing, HashedKey, Kept, Place, Term},
 };
 
 /// How many times one call follows a `Vary` to a narrower key.
@@ -169,33 +169,36 @@ impl<P: Protocol> Call<P> {
         false
     }
 
-    /// A layer's copy for this request, which may be stale or void, and when to refresh it.
-    pub(crate) fn look_up(&mut self, layer: LayerId) -> Option<(Kept<P>, Instant)> {
+    /// A layer's copy of `class` for this request, which may be stale or void.
+    pub(crate) fn look_up(&mut self, layer: LayerId, class: Class) -> Option<Kept<P>> {
         for _ in 0..NARROWINGS {
             // Before the lookup: a fill that comes after it is then found on the ticket.
             self.ticket();
-            let key = self.role.key()?;
-            let store = &self.shield.core().store;
-            let (kept, refresh_at) = store.read(layer, key.key.borrow(), key.hash, |found| {
-                found.note_hit(self.hub().random.lock().u64(..));
-                Some((found.entry.kept.clone(), found.entry.refresh_at))
+            let (key, store) = (self.role.key()?, &self.shield.core().store);
+            let kept = store.read(layer, key.key.borrow(), key.hash, |found| {
+                let is_signpost =
+                    || !P::fits(&found.entry.payload, Caller::Remembered(&*self.asked));
+                (found.entry.class == class || is_signpost()).then(|| {
+                    found.note_hit(self.hub().random.lock().u64(..));
+                    found.entry.check_out()
+                })
             })?;
             if self.fit_or_narrow(&kept.answer) {
-                return Some((kept, refresh_at));
+                return Some(kept);
             }
         }
         None
     }
 
     /// Stores a copy under this call's key.
-    pub(crate) fn keep(&self, layer: LayerId, kept: Kept<P>, refresh_at: Instant) {
+    pub(crate) fn keep(&self, layer: LayerId, answer: &Answer<P>, term: Term, refresh_at: Instant) {
         let Role::Fill(key) = &self.role else { return };
-        let budget = match (kept.answer.class, self.purpose) {
-            (Class::Absent, _) => Budget::Absent,
-            (_, Purpose::Pin { .. }) => Budget::Pinned,
-            _ => Budget::Found,
+        let place = match (answer.class, self.purpose) {
+            (Class::Absent, _) => Place::Absent,
+            (_, Purpose::Pin { .. }) => Place::Pinned,
+            _ => Place::Nursery,
         };
-        let filing = Filing { layer, key, kept, refresh_at, budget };
+        let filing = Filing { layer, key, answer, term, refresh_at, place };
         self.shield.core().store.put(filing, &self.hub().counters);
     }
 
@@ -207,9 +210,8 @@ impl<P: Protocol> Call<P> {
             None if reply.class == Class::Private => self.started.seq,
             None => return,
         };
-        self.shield.core().store.remove(layer, key, |old| {
-            old.answer.class == class && old.answer.stamp.seq() <= through
-        });
+        let store = &self.shield.core().store;
+        store.remove_if(layer, key, |old| old.class == class && old.stamp.seq() <= through);
     }
 
     pub(crate) fn standing(&self, answer: &Answer<P>, now: Instant) -> Standing {

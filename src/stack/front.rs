@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::{
-    Screening, Shortcut, Stack,
+    Screening, Shortcut, Stack, Stage,
     relay::{ShieldId, Witness},
 };
 use crate::{
@@ -53,19 +53,22 @@ pub(super) enum Glance<T> {
     Answered(T, Witness),
     /// No stage has anything to do. There is a note unless other layers are left to count it.
     Pass(Option<Note>),
-    Serve,
+    Serve(Screening),
 }
 
 impl<P: Protocol> Stack<P> {
     #[inline]
+    fn gate(&self, intent: Intent) -> Option<&dyn Stage<P>> {
+        let applies = self.front.screens && matches!(intent, Intent::Read | Intent::Peek);
+        applies.then(|| self.stages.first().map(|gate| &**gate))?
+    }
+
     pub(super) fn screen(&self, head: P::Head<'_>, intent: Intent) -> Screening {
-        if self.front.screens
-            && matches!(intent, Intent::Read | Intent::Peek)
-            && let Some(gate) = self.stages.first()
-        {
-            return gate.screen(head);
+        match self.gate(intent) {
+            Some(gate) if gate.is_malformed(head) => Screening::Malformed,
+            Some(gate) => gate.screen(head),
+            None => Screening::Pass,
         }
-        Screening::Pass
     }
 
     /// Lends `use_key` the key of a request that isn't a write.
@@ -91,69 +94,85 @@ impl<P: Protocol> Stack<P> {
         &self,
         head: P::Head<'_>,
         intent: Intent,
-        screening: Screening,
     ) -> Glance<Output<P, Res, Err>>
     where
         P: Returns<Res, Err>,
     {
-        let refusal = match screening {
-            Screening::Absent => ErrorKind::Absent,
-            Screening::Malformed => ErrorKind::Malformed,
-            Screening::Audit(_) => return Glance::Serve,
-            Screening::Pass if intent == Intent::Write => return Glance::Serve,
-            Screening::Pass if self.front.passes == Passes::Screened => return Glance::Pass(None),
-            Screening::Pass => return self.with_key(head, intent, |key| self.look_up(head, key)),
-        };
+        if intent == Intent::Write {
+            return Glance::Serve(Screening::Pass);
+        }
+        let gate = self.gate(intent);
+        if gate.is_some_and(|gate| gate.is_malformed(head)) {
+            return self.refuse(ErrorKind::Malformed);
+        }
+        // The store comes before the filter: it is quicker, and an id that it has needs no judging.
+        let mut bypass = None;
+        if let Some(layer) = self.front.replays {
+            match self.with_key(head, intent, |key| Ok(self.hit(layer, head, key?))) {
+                Ok(Some((response, witness))) => return Glance::Answered(Ok(response), witness),
+                Ok(None) => {}
+                Err(why) => bypass = Some(why),
+            }
+        }
+        match (gate.map_or(Screening::Pass, |gate| gate.screen(head)), self.front.passes, bypass) {
+            (Screening::Absent, ..) => self.refuse(ErrorKind::Absent),
+            (Screening::Pass, Passes::Screened, _) => Glance::Pass(None),
+            (Screening::Pass, Passes::Bypasses, Some(why)) => {
+                Glance::Pass(Some(Note::of(Outcome::Bypassed(why))))
+            }
+            (screening, ..) => Glance::Serve(screening),
+        }
+    }
+
+    fn refuse<Res, Err>(&self, kind: ErrorKind) -> Glance<Output<P, Res, Err>>
+    where
+        P: Returns<Res, Err>,
+    {
         let (hub, note) = (self.shield.hub(), Note::of(Outcome::Gated));
         hub.counters.count(Outcome::Gated);
         let witness = Witness { shield: ShieldId::of(hub), resource: None, served: note.served };
-        Glance::Answered(self.shield.protocol().refuse(Error::new(refusal), Some(note)), witness)
+        Glance::Answered(self.shield.protocol().refuse(Error::new(kind), Some(note)), witness)
     }
 
     #[inline]
-    fn look_up<Res, Err>(
+    fn hit<Res, Err>(
         &self,
+        layer: LayerId,
         head: P::Head<'_>,
-        key: Result<&P::Probe, Bypass>,
-    ) -> Glance<Output<P, Res, Err>>
+        key: &P::Probe,
+    ) -> Option<(P::Response, Witness)>
     where
         P: Returns<Res, Err>,
     {
-        let (core, hub) = (self.shield.core(), self.shield.hub());
-        let (key, layer) = match (key, self.front.replays) {
-            (Ok(key), Some(layer)) => (key, layer),
-            (Err(why), _) if self.front.passes == Passes::Bypasses => {
-                return Glance::Pass(Some(Note::of(Outcome::Bypassed(why))));
-            }
-            _ => return Glance::Serve,
-        };
-        let now = Instant::now();
-        let hit = core.store.read(layer, key, core.store.hash(key), |found| {
-            let answer = &*found.entry.kept.answer;
-            if now >= found.entry.refresh_at
-                || !answer.stamp.is_current()
-                || !P::fits(&answer.payload, Caller::Present(head))
+        let (store, hub) = (&self.shield.core().store, self.shield.hub());
+        store.read(layer, key, store.hash(key), |found| {
+            let (entry, now) = (found.entry, Instant::now());
+            if now >= entry.refresh_at
+                || !entry.is_current(&hub.ledger)
+                || !P::fits(&entry.payload, Caller::Present(head))
             {
                 return None;
             }
-            let standing = hub.trust.standing(answer.stamp.seq(), now);
+            let standing = match hub.fleet.get() {
+                Some(_) => hub.trust.standing(entry.stamp.seq(), now),
+                None => Standing::Confirmed,
+            };
             // Out of touch with its fleet, a node has no way to confirm, and keeps its speed.
             if standing == Standing::Unconfirmed
                 && (hub.trust.is_strict() || !hub.trust.has_lapsed(|| now))
             {
                 return None;
             }
-            let served = Served { outcome: Outcome::of_hit(answer.class), standing };
+            let served = Served { outcome: Outcome::of_hit(entry.class), standing };
             found.note_hit(hub.counters.count(served.outcome));
 
-            let (age, note) = (Age { born: answer.born(), now }, Note { served, unkept: None });
-            let response = P::replay(&answer.payload, Caller::Present(head), age, Some(note));
-            let resource = Some(answer.stamp.resource.subject().short());
-            Some(Glance::Answered(
-                Ok(response),
-                Witness { shield: ShieldId::of(hub), resource, served },
+            let (age, note) =
+                (Age { born: entry.stamp.began.at, now }, Note { served, unkept: None });
+            let response = P::replay(&entry.payload, Caller::Present(head), age, Some(note));
+            Some((
+                response,
+                Witness { shield: ShieldId::of(hub), resource: Some(entry.resource), served },
             ))
-        });
-        hit.unwrap_or(Glance::Serve)
+        })
     }
 }

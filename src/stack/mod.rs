@@ -45,7 +45,12 @@ pub(crate) trait Stage<P: Protocol>: Send + Sync + 'static {
     /// What the service may do for this stage without calling [`Self::serve`].
     fn shortcut(&self) -> Shortcut;
 
-    /// Judges a read by its head. Asked only of a stage whose shortcut is [`Shortcut::Screens`].
+    /// Judges the form of a read. Asked only of a stage whose shortcut is [`Shortcut::Screens`].
+    fn is_malformed(&self, _head: P::Head<'_>) -> bool {
+        false
+    }
+
+    /// Judges the id of a well-formed read, likewise.
     fn screen(&self, _head: P::Head<'_>) -> Screening {
         Screening::Pass
     }

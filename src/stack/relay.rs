@@ -63,7 +63,7 @@ pub(super) enum Sender<P: Protocol> {
 
 pub(super) struct Handover<P: Protocol> {
     /// The origin may call the same shield for something else, which is no concern of this call.
-    resource: u64,
+    resource: u32,
     is_write: bool,
     inner_service: TypeId,
     pub(super) protocol: Arc<P>,
@@ -89,7 +89,7 @@ pub(super) struct Report<P: Protocol> {
 pub(super) struct Witness {
     pub(super) shield: ShieldId,
     /// The gate refuses without working out the resource.
-    pub(super) resource: Option<u64>,
+    pub(super) resource: Option<u32>,
     pub(super) served: Served,
 }
 
@@ -126,7 +126,7 @@ impl<P: Protocol> Relay<P> {
 
     pub(super) fn from_layer(call: &Call<P>, inner_service: TypeId) -> Arc<Self> {
         let handover = Handover {
-            resource: call.resource.short(),
+            resource: call.resource.brief(),
             is_write: matches!(call.role, Role::Write),
             inner_service,
             protocol: call.shield.shared_protocol(),
@@ -147,7 +147,7 @@ impl<P: Protocol> Relay<P> {
     }
 
     /// The nearest relay, if it is about this request.
-    pub(super) fn about(shield: &Shield<P>, resource: u64, is_write: bool) -> Option<Arc<Self>> {
+    pub(super) fn about(shield: &Shield<P>, resource: u32, is_write: bool) -> Option<Arc<Self>> {
         Self::nearest(shield).filter(|relay| match &relay.sender {
             Sender::Layer(outer) => outer.resource == resource && outer.is_write == is_write,
             Sender::Errand(_) => true,

@@ -9,12 +9,12 @@ use std::{
 use tower::Service;
 
 use super::{
-    ResponseFuture, Stack,
+    ResponseFuture, Screening, Stack,
     front::Glance,
     journey,
     relay::{self, ShieldId},
 };
-use crate::protocol::{Accepts, Arrival, Note, Output, Protocol, Returns};
+use crate::protocol::{Accepts, Arrival, Intent, Note, Output, Protocol, Returns};
 
 /// A service that a layer can wrap.
 #[diagnostic::on_unimplemented(
@@ -62,33 +62,62 @@ impl<P: Protocol, S: InnerService> ShieldService<P, S> {
         let stack = &*self.stack;
         let head = P::head(&held);
         let intent = stack.shield.protocol().intent(head);
-        let screening = stack.screen(head, intent);
         // A layer further out needs to hear the whole story, which only the stages can tell.
-        if !relay::is_listening(ShieldId::of(stack.shield.hub())) {
-            match stack.glance(head, intent, screening) {
-                Glance::Answered(output, witness) => {
-                    return ResponseFuture::answered(output, Some(witness));
-                }
-                Glance::Pass(note) => {
-                    let ready = self.inner.poll_ready(&mut Context::from_waker(Waker::noop()));
-                    if let Poll::Ready(ready) = ready {
-                        if let Some(note) = note {
-                            stack.shield.hub().counters.count(note.served.outcome);
-                        }
-                        let finish = finish_passing::<P, _, _>;
-                        return match ready {
-                            Ok(()) => ResponseFuture::passing(
-                                self.inner.call(P::release(held)),
-                                note,
-                                finish,
-                            ),
-                            Err(error) => ResponseFuture::answered(P::pass(Err(error)), None),
-                        };
-                    }
-                }
-                Glance::Serve => {}
-            }
+        let glance = if relay::is_listening(ShieldId::of(stack.shield.hub())) {
+            Glance::Serve(stack.screen(head, intent))
+        } else {
+            stack.glance(head, intent)
+        };
+        match glance {
+            Glance::Answered(output, witness) => ResponseFuture::answered(output, Some(witness)),
+            Glance::Pass(note) => self.pass(held, intent, note),
+            Glance::Serve(screening) => self.serve(held, intent, screening),
         }
+    }
+
+    /// Calls the inner service on the spot, if it is ready.
+    #[inline]
+    fn pass<Req>(
+        &mut self,
+        held: P::Held,
+        intent: Intent,
+        note: Option<Note>,
+    ) -> ResponseFuture<S::Future, Answering<P, S, Req>>
+    where
+        Req: Send + 'static,
+        S: Service<Req, Future: Send, Response: Send, Error: Send>,
+        P: Accepts<Req> + Returns<S::Response, S::Error>,
+    {
+        let Poll::Ready(ready) = self.inner.poll_ready(&mut Context::from_waker(Waker::noop()))
+        else {
+            return self.serve(held, intent, Screening::Pass);
+        };
+        if let Some(note) = note {
+            self.stack.shield.hub().counters.count(note.served.outcome);
+        }
+        match ready {
+            Ok(()) => ResponseFuture::passing(
+                self.inner.call(P::release(held)),
+                note,
+                finish_passing::<P, _, _>,
+            ),
+            Err(error) => ResponseFuture::answered(P::pass(Err(error)), None),
+        }
+    }
+
+    /// Out of line, so that its large future takes no room in the frame of a hit.
+    #[inline(never)]
+    fn serve<Req>(
+        &mut self,
+        held: P::Held,
+        intent: Intent,
+        screening: Screening,
+    ) -> ResponseFuture<S::Future, Answering<P, S, Req>>
+    where
+        Req: Send + 'static,
+        S: Service<Req, Future: Send, Response: Send, Error: Send>,
+        P: Accepts<Req> + Returns<S::Response, S::Error>,
+    {
         ResponseFuture::serving(journey::serve(self.take(), held, intent, screening))
     }
 }

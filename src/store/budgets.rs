@@ -1,23 +1,47 @@
-//! The store's budgets, which empty a slot when they evict it.
+//! What stays in memory.
+//!
+//! A found answer starts in the nursery, a queue that admits all, so a newly hot key hits at once.
+//! From there it goes to moka, whose TinyLFU decides what is worth keeping. Once moka is full it is
+//! offered only what has been asked for twice, so a scan costs it nothing and flushes nothing.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
 
-use moka::policy::EvictionPolicy;
+use foldhash::quality::FixedState;
+use moka::{notification::RemovalCause, sync::Cache};
+use papaya::Guard;
 
-use super::{Budget, Entry, key::Slot, pool::Pool, slots::Slots};
+use super::{
+    Entry,
+    doorkeeper::Doorkeeper,
+    key::Slot,
+    place::Place,
+    queue::{Popped, Queue},
+    slots::Slots,
+};
 use crate::{protocol::Protocol, shield::Settings};
 
-/// The window's share of the found budget.
-const WINDOW_SHARE: u64 = 32;
+/// The nursery's share of the found budget when moka is full.
+const NURSERY_SHARE: u64 = 32;
+/// moka evicts in batches. It is made to catch up when this share of its budget has come in.
+const OVERSHOOT: u64 = 64;
+/// Items of litter that one new entry clears away, at most.
+const TIDIED: usize = 4;
 
-pub(super) struct Budgets {
-    /// TinyLFU, which a scan can't flush.
-    main: Pool,
-    /// LRU, for what `main` turns away. Without it a newly hot key, or a large answer, would be
-    /// loaded again and again until the old counts had faded.
-    window: Arc<Pool>,
-    absent: Pool,
-    pinned: Pool,
+pub(super) struct Budgets<P: Protocol> {
+    slots: Arc<Slots<P>>,
+    nursery: Arc<Queue>,
+    /// Holds only weights. The answers are in the slots.
+    main: Cache<Slot, u32, FixedState>,
+    doorkeeper: Doorkeeper,
+    absent: Queue,
+    pinned: Queue,
+    settings: Settings,
+    /// What moka held when it last caught up, and what has been offered to it since.
+    settled: AtomicU64,
+    offered: AtomicU64,
 }
 
 /// What the store holds, in entries and in bytes for each budget.
@@ -28,64 +52,189 @@ pub(crate) struct Usage {
     pub(crate) pinned: u64,
 }
 
-impl Budgets {
-    pub(super) fn new<P: Protocol>(settings: &Settings, slots: &Arc<Slots<P>>) -> Self {
-        let lru = |budget, charged_here: fn(&Entry<P>) -> bool| {
-            let slots = Arc::clone(slots);
-            Pool::new(budget, EvictionPolicy::lru(), move |slot, _| {
-                slots.remove_if(slot, charged_here, &slots.guard());
-            })
-        };
-        let window_budget = settings.found_budget / WINDOW_SHARE;
-        let window = Arc::new(lru(window_budget, Entry::is_in_window));
-        let demote = {
-            let (slots, window) = (Arc::clone(slots), Arc::clone(&window));
-            move |slot, weight| {
-                let guard = slots.guard();
-                if let Some(entry) = slots.get(slot, &guard).filter(|it| it.budget == Budget::Found)
-                {
-                    entry.in_window.store(true, Ordering::Relaxed);
-                    window.charge(slot, weight);
+fn main_budget(settings: &Settings) -> u64 {
+    let budget = settings.found_budget;
+    budget - budget / NURSERY_SHARE - budget / OVERSHOOT
+}
+
+impl<P: Protocol> Budgets<P> {
+    pub(super) fn new(settings: &Settings, slots: &Arc<Slots<P>>) -> Self {
+        let nursery = Arc::<Queue>::default();
+        let (evicted_from, reprieved_to) = (Arc::clone(slots), Arc::clone(&nursery));
+        let main = Cache::builder()
+            .max_capacity(main_budget(settings))
+            .weigher(|_, &weight| weight)
+            .eviction_listener(move |slot: Arc<Slot>, _, cause| {
+                if cause == RemovalCause::Size {
+                    evict(*slot, &evicted_from, &reprieved_to);
                 }
-            }
-        };
+            })
+            // Slots are hashes under a secret seed already.
+            .build_with_hasher(FixedState::default());
         Self {
-            main: Pool::new(
-                settings.found_budget - window_budget,
-                EvictionPolicy::tiny_lfu(),
-                demote,
-            ),
-            window,
-            absent: lru(settings.absent_budget, |entry| entry.budget == Budget::Absent),
-            pinned: lru(settings.pinned_budget, |entry| entry.budget == Budget::Pinned),
+            slots: Arc::clone(slots),
+            nursery,
+            main,
+            doorkeeper: Doorkeeper::default(),
+            absent: Queue::default(),
+            pinned: Queue::default(),
+            settings: settings.clone(),
+            settled: 0.into(),
+            offered: 0.into(),
         }
     }
 
-    #[inline]
-    pub(super) fn for_new(&self, budget: Budget) -> &Pool {
-        match budget {
-            Budget::Found => &self.main,
-            Budget::Absent => &self.absent,
-            Budget::Pinned => &self.pinned,
+    /// The slot is filled before it is charged, so no eviction can come too early to empty it.
+    pub(super) fn insert(&self, slot: Slot, entry: Entry<P>, guard: &impl Guard) {
+        let (place, weight, item) = (entry.place.get(), entry.weight, (slot, entry.stamp.seq()));
+        if let Some(old) = self.slots.insert(slot, entry, guard)
+            && self.release(old) == Place::Main
+            && place != Place::Main
+        {
+            self.main.invalidate(&slot);
+        }
+        match self.queue(place) {
+            Some(queue) => {
+                queue.add(item, weight);
+                self.drain(place, queue, guard);
+            }
+            None => {
+                self.offer(slot, weight, 1);
+                self.drain(Place::Nursery, &self.nursery, guard);
+            }
         }
     }
 
-    #[inline]
-    pub(super) fn holding<P: Protocol>(&self, entry: &Entry<P>) -> &Pool {
-        if entry.is_in_window() { &self.window } else { self.for_new(entry.budget) }
-    }
-
-    #[inline]
-    pub(super) fn touch<P: Protocol>(&self, slot: Slot, entry: &Entry<P>) {
-        self.for_new(entry.budget).touch(slot);
-        if entry.is_in_window() {
-            self.window.touch(slot);
+    pub(super) fn remove(&self, slot: Slot, entry: &Entry<P>, guard: &impl Guard) {
+        // moka first: the other way round, this could take a successor's charge away.
+        if entry.place.is(Place::Main) {
+            self.main.invalidate(&slot);
+            self.remove_if(slot, |it| it.place.is(Place::Main), guard);
+        } else {
+            self.remove_if(slot, |it| std::ptr::eq(it, entry), guard);
         }
     }
 
-    pub(super) fn usage<P: Protocol>(&self, slots: &Slots<P>) -> Usage {
-        let found = self.main.used() + self.window.used();
-        let (absent, pinned) = (self.absent.used(), self.pinned.used());
-        Usage { entries: slots.len(), found, absent, pinned }
+    /// Tells moka that a key was asked for.
+    pub(super) fn touch(&self, slot: Slot) {
+        self.main.get(&slot);
+    }
+
+    pub(super) fn usage(&self) -> Usage {
+        Usage {
+            found: self.settle() + self.nursery.bytes(),
+            entries: self.slots.len(),
+            absent: self.absent.bytes(),
+            pinned: self.pinned.bytes(),
+        }
+    }
+
+    fn queue(&self, place: Place) -> Option<&Queue> {
+        match place {
+            Place::Nursery | Place::Reprieved => Some(&self.nursery),
+            Place::Absent => Some(&self.absent),
+            Place::Pinned => Some(&self.pinned),
+            Place::Main | Place::Gone => None,
+        }
+    }
+
+    /// The nursery borrows half of what moka has yet to fill, so moka has nothing to do until
+    /// there is something to decide.
+    fn allowance(&self, place: Place) -> u64 {
+        match place {
+            Place::Absent => self.settings.absent_budget,
+            Place::Pinned => self.settings.pinned_budget,
+            _ => self.settings.found_budget / NURSERY_SHARE + self.main_room() / 2,
+        }
+    }
+
+    fn main_room(&self) -> u64 {
+        let used = self.settled.load(Ordering::Relaxed) + self.offered.load(Ordering::Relaxed);
+        main_budget(&self.settings).saturating_sub(used)
+    }
+
+    fn drain(&self, place: Place, queue: &Queue, guard: &impl Guard) {
+        let mut tidied = 0;
+        while tidied < TIDIED
+            && let Some((item @ (slot, seq), why)) = queue.pop(self.allowance(place))
+        {
+            let is_queued_here = |entry: &&Entry<P>| {
+                let its_queue = self.queue(entry.place.get());
+                entry.stamp.seq() == seq && its_queue.is_some_and(|it| std::ptr::eq(it, queue))
+            };
+            match (self.slots.get(slot, guard).filter(is_queued_here), why) {
+                (Some(entry), Popped::ForRoom) => self.move_on(slot, entry, guard),
+                (Some(_), Popped::ToTidy) => queue.requeue(item),
+                (None, _) => {}
+            }
+            tidied += usize::from(why == Popped::ToTidy);
+        }
+    }
+
+    /// Offers the oldest entry of a queue to moka if it deserves that, and otherwise drops it.
+    fn move_on(&self, slot: Slot, entry: &Entry<P>, guard: &impl Guard) {
+        let (place, hits) = (entry.place.get(), entry.hits());
+        let deserves = match place {
+            Place::Nursery => {
+                hits > 0
+                    || self.main_room() >= entry.weight.into()
+                    || self.doorkeeper.recognises(slot, || self.slots.len())
+            }
+            Place::Reprieved => hits > 0,
+            _ => false,
+        };
+        if !deserves {
+            self.remove_if(slot, |it| std::ptr::eq(it, entry), guard);
+        } else if entry.place.change(place, Place::Main) {
+            self.nursery.subtract(entry.weight);
+            self.offer(slot, entry.weight, 1 + hits);
+        }
+    }
+
+    fn offer(&self, slot: Slot, weight: u32, times_asked: u8) {
+        (0..times_asked).for_each(|_| self.touch(slot));
+        self.main.insert(slot, weight);
+        let offered = self.offered.fetch_add(weight.into(), Ordering::Relaxed) + u64::from(weight);
+        if offered > self.settings.found_budget / OVERSHOOT {
+            self.settle();
+        }
+    }
+
+    fn settle(&self) -> u64 {
+        self.offered.store(0, Ordering::Relaxed);
+        self.main.run_pending_tasks();
+        let used = self.main.weighted_size();
+        self.settled.store(used, Ordering::Relaxed);
+        used
+    }
+
+    fn remove_if(&self, slot: Slot, doomed: impl Fn(&Entry<P>) -> bool, guard: &impl Guard) {
+        if let Some(old) = self.slots.remove_if(slot, doomed, guard) {
+            self.release(old);
+        }
+    }
+
+    /// Takes an entry that has left its slot off its queue, and says where it was.
+    fn release(&self, old: &Entry<P>) -> Place {
+        let place = old.place.vacate();
+        if let Some(queue) = self.queue(place) {
+            queue.subtract(old.weight);
+        }
+        place
+    }
+}
+
+/// TinyLFU can turn a hot key away for as long as old counts last, and a large answer for ever. So
+/// an entry that has had hits goes round the nursery again, and stays while it gets more.
+fn evict<P: Protocol>(slot: Slot, slots: &Slots<P>, nursery: &Queue) {
+    let guard = slots.guard();
+    if let Some(entry) = slots.get(slot, &guard)
+        && entry.hits() > 0
+        && entry.place.change(Place::Main, Place::Reprieved)
+    {
+        entry.forget_hits();
+        nursery.add((slot, entry.stamp.seq()), entry.weight);
+    } else {
+        slots.remove_if(slot, |entry| entry.place.is(Place::Main), &guard);
     }
 }

@@ -1,38 +1,123 @@
 //! One stored copy.
 
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::{
+    borrow::Borrow,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU8, Ordering},
+    },
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
-use super::{Kept, key::Slot};
-use crate::{protocol::Protocol, shield::LayerId};
+use super::{
+    Answer, Kept, Term,
+    kept::Pace,
+    key::{Slot, key_size},
+    place::{AtomicPlace, Place},
+};
+use crate::{
+    Class,
+    protocol::{Limits, Protocol},
+    shield::{Ledger, Stamp},
+    sync::AtomicU64,
+};
 
 /// Hits that are counted exactly. Later ones write nothing to the entry.
 const COUNTED_HITS: u8 = 4;
+/// What moka, the slots, the flag and the allocator spend on an entry, beyond its own size.
+const BOOKKEEPING: usize = 520;
 
-/// The budget that an entry is charged to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Budget {
-    Found,
-    Absent,
-    Pinned,
-}
-
+/// It holds its answer by value, with what a hit reads at the front: most of a hit's time goes
+/// to waiting for memory.
+#[repr(C)]
 pub(crate) struct Entry<P: Protocol> {
-    pub(super) layer: LayerId,
     pub(crate) key: P::Key,
-    pub(crate) kept: Kept<P>,
     /// From here on a hit should start a refresh. Never after the end of the term.
     pub(crate) refresh_at: Instant,
-    pub(super) budget: Budget,
+    /// The ledger's count of changes when the flags were last seen to stand.
+    checked: AtomicU64,
+    /// Enough of the resource's name to tell it from others in one call.
+    pub(crate) resource: u32,
+    pub(crate) class: Class,
+    hits: AtomicU8,
+    pub(super) place: AtomicPlace,
+    pub(crate) payload: P::Answer,
+
+    pub(crate) stamp: Stamp,
+    term: Term,
+    limits: Limits,
+    payload_weight: usize,
+    pub(super) weight: u32,
+    load_time: Duration,
     /// Names the URL, if the key is one of its header variants.
     pub(super) family: Option<Slot>,
-    /// Whether it has moved from the main part of the found budget to the window.
-    pub(super) in_window: AtomicBool,
-    pub(super) hits: AtomicU8,
+    pace: OnceLock<Arc<Pace>>,
 }
 
 impl<P: Protocol> Entry<P> {
+    pub(super) fn new(
+        (key, family): (P::Key, Option<Slot>),
+        answer: &Answer<P>,
+        (term, refresh_at): (Term, Instant),
+        place: Place,
+    ) -> Self {
+        let weight =
+            BOOKKEEPING + size_of::<Self>() + key_size::<P::Probe>(key.borrow()) + answer.weight;
+        Self {
+            key,
+            refresh_at,
+            checked: u64::MAX.into(),
+            resource: answer.stamp.resource.subject().brief(),
+            class: answer.class,
+            hits: 0.into(),
+            place: place.into(),
+            payload: answer.payload.clone(),
+            stamp: answer.stamp.clone(),
+            term,
+            limits: answer.limits,
+            payload_weight: answer.weight,
+            weight: u32::try_from(weight).unwrap_or(u32::MAX),
+            load_time: answer.load_time,
+            family,
+            pace: OnceLock::new(),
+        }
+    }
+
+    /// Neither invalidated nor expired. The flags are read only if anything at all has changed.
+    #[inline]
+    pub(crate) fn is_current(&self, ledger: &Ledger) -> bool {
+        let changes = ledger.changes();
+        if self.checked.load(Ordering::Relaxed) == changes {
+            return true;
+        }
+        let is_current = self.stamp.is_current();
+        if is_current {
+            self.checked.store(changes, Ordering::Relaxed);
+        }
+        is_current
+    }
+
+    /// A copy for the stages, which may hold it for as long as they like.
+    pub(crate) fn check_out(&self) -> Kept<P> {
+        let answer = Answer {
+            stamp: self.stamp.clone(),
+            payload: self.payload.clone(),
+            class: self.class,
+            limits: self.limits,
+            weight: self.payload_weight,
+            load_time: self.load_time,
+        };
+        let pace = self.pace.get_or_init(|| Arc::new(Pace::new(answer.born())));
+        Kept {
+            answer: Arc::new(answer),
+            term: self.term,
+            refresh_at: self.refresh_at,
+            pace: Arc::clone(pace),
+        }
+    }
+
     /// Returns whether this is one of the entry's first few hits.
     #[inline]
     pub(super) fn note_hit(&self) -> bool {
@@ -43,11 +128,15 @@ impl<P: Protocol> Entry<P> {
         hits < COUNTED_HITS
     }
 
-    pub(super) fn is_in_window(&self) -> bool {
-        self.in_window.load(Ordering::Relaxed)
+    pub(super) fn hits(&self) -> u8 {
+        self.hits.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn forget_hits(&self) {
+        self.hits.store(0, Ordering::Relaxed);
     }
 
     pub(super) fn is_in_use(&self, now: Instant) -> bool {
-        self.hits.load(Ordering::Relaxed) > 0 && self.kept.is_fresh(now)
+        self.hits() > 0 && now < self.term.until && self.stamp.is_current()
     }
 }

@@ -39,13 +39,18 @@ impl Slot {
         turn.wrapping_mul(GOLDEN_RATIO).wrapping_add(self.0) < u64::MAX / rate
     }
 
+    /// Bits that have little to do with [`Self::shard`].
+    pub(super) fn mark(self) -> u16 {
+        (self.0 >> 48) as u16
+    }
+
     pub(super) fn shard(self, shards: usize) -> usize {
         self.0 as usize % shards
     }
 }
 
 /// The bytes that a key feeds to a hasher, which for strings and vectors is their length.
-pub(crate) fn key_size(key: &(impl Hash + ?Sized)) -> usize {
+pub(crate) fn key_size<K: Hash + ?Sized>(key: &K) -> usize {
     struct Tally(usize);
 
     impl Hasher for Tally {

@@ -121,10 +121,11 @@ impl<P: Protocol> Stage<P> for Gate<P> {
         Shortcut::Screens
     }
 
+    fn is_malformed(&self, head: P::Head<'_>) -> bool {
+        self.validator.as_ref().is_some_and(|is_valid| !is_valid(head))
+    }
+
     fn screen(&self, head: P::Head<'_>) -> Screening {
-        if self.validator.as_ref().is_some_and(|is_valid| !is_valid(head)) {
-            return Screening::Malformed;
-        }
         let Some((set, id)) = self.ids.as_ref().and_then(|(set, id)| Some((set, id(head)?))) else {
             return Screening::Pass;
         };

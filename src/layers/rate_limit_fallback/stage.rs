@@ -54,7 +54,7 @@ impl<P: Protocol> Bound<P> {
         let copy = match &call.keeper {
             _ if call.role.key().is_none() => None,
             Some(Keeper::Adjacent { copy, .. }) => copy.clone(),
-            _ => call.look_up(self.layer).map(|(kept, _)| kept),
+            _ => call.look_up(self.layer, Class::Found),
         };
         if let Some(copy) = &copy
             && (copy.is_resting(Instant::now()) || call.hub().switches.is_on(Switch::PreferStale))
@@ -117,7 +117,7 @@ impl<P: Protocol> Bound<P> {
             let ttl = call.keeper.as_ref().map_or(Duration::ZERO, Keeper::ttl);
             Term { until: answer.deadline(answer.limits.shorten(ttl)), ttl }
         });
-        call.keep(self.layer, Kept { answer: Arc::clone(answer), term }, term.until);
+        call.keep(self.layer, answer, term, term.until);
     }
 
     fn stale(&self, call: &Call<P>, copy: &Kept<P>) -> Option<Reply<P>> {

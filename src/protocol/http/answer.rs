@@ -16,6 +16,7 @@ use super::{
 use crate::protocol::{Age, Body, Note};
 
 /// A response as the shield keeps it.
+#[derive(Clone)]
 pub struct HttpAnswer {
     pub(crate) status: StatusCode,
     pub(crate) version: Version,
@@ -30,6 +31,7 @@ pub struct HttpAnswer {
 }
 
 /// Headers outside the key that `Vary` names, and what they were for the request that loaded it.
+#[derive(Clone)]
 pub(crate) struct Selector {
     pub(crate) names: Vec<HeaderName>,
     pub(crate) values: Vec<u8>,
