@@ -51,8 +51,8 @@ impl Front {
 
 pub(super) enum Glance<T> {
     Answered(T, Witness),
-    /// No stage has anything to do. There is a note unless other layers are left to count it.
-    Pass(Option<Note>),
+    /// No stage has anything to do. It says why, unless other layers are left to do that.
+    Pass(Option<Bypass>),
     Serve(Screening),
 }
 
@@ -117,9 +117,7 @@ impl<P: Protocol> Stack<P> {
         match (gate.map_or(Screening::Pass, |gate| gate.screen(head)), self.front.passes, bypass) {
             (Screening::Absent, ..) => self.refuse(ErrorKind::Absent),
             (Screening::Pass, Passes::Screened, _) => Glance::Pass(None),
-            (Screening::Pass, Passes::Bypasses, Some(why)) => {
-                Glance::Pass(Some(Note::of(Outcome::Bypassed(why))))
-            }
+            (Screening::Pass, Passes::Bypasses, Some(_)) => Glance::Pass(bypass),
             (screening, ..) => Glance::Serve(screening),
         }
     }
@@ -128,10 +126,9 @@ impl<P: Protocol> Stack<P> {
     where
         P: Returns<Res, Err>,
     {
-        let (hub, note) = (self.shield.hub(), Note::of(Outcome::Gated));
-        hub.counters.count(Outcome::Gated);
-        let witness = Witness { shield: ShieldId::of(hub), resource: None, served: note.served };
-        Glance::Answered(self.shield.protocol().refuse(Error::new(kind), Some(note)), witness)
+        let refusal =
+            self.shield.protocol().refuse(Error::new(kind), Some(Note::of(Outcome::Gated)));
+        Glance::Answered(refusal, Witness::counted(self.shield.hub(), Outcome::Gated))
     }
 
     #[inline]

@@ -25,7 +25,7 @@ pin_project! {
     #[project = StateProjection]
     enum State<F: Future, T> {
         Answered { output: Option<T>, witness: Option<Witness> },
-        Passing { #[pin] inner: F, note: Option<Note>, finish: fn(F::Output, Option<Note>) -> T },
+        Passing { #[pin] inner: F, witness: Option<Witness>, finish: fn(F::Output, Option<Note>) -> T },
         Serving { stages: BoxFuture<'static, T> },
     }
 }
@@ -39,10 +39,10 @@ impl<F: Future, T> ResponseFuture<F, T> {
     #[inline]
     pub(super) fn passing(
         inner: F,
-        note: Option<Note>,
+        witness: Option<Witness>,
         finish: fn(F::Output, Option<Note>) -> T,
     ) -> Self {
-        Self { state: State::Passing { inner, note, finish } }
+        Self { state: State::Passing { inner, witness, finish } }
     }
 
     pub(super) fn serving(stages: impl Future<Output = T> + Send + 'static) -> Self {
@@ -62,8 +62,13 @@ impl<F: Future, T> Future for ResponseFuture<F, T> {
                 }
                 output.take().map_or(Poll::Pending, Poll::Ready)
             }
-            StateProjection::Passing { inner, note, finish } => {
-                Poll::Ready(finish(ready!(inner.poll(cx)), *note))
+            StateProjection::Passing { inner, witness, finish } => {
+                let result = ready!(inner.poll(cx));
+                // A layer beyond a `Buffer` may have rules by which this request doesn't bypass.
+                if let Some(witness) = witness {
+                    witness.testify();
+                }
+                Poll::Ready(finish(result, witness.map(|it| Note::of(it.served.outcome))))
             }
             StateProjection::Serving { stages } => stages.as_mut().poll(cx),
         }

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::{Call, Content, Delivery, Keeper, Purpose, Reply, Role, trip::Trip};
 use crate::{
-    Class, Served, Shield,
+    Class, Outcome, Served, Shield,
     protocol::Protocol,
     shield::{Hub, Moment, Ticket},
 };
@@ -88,12 +88,19 @@ pub(super) struct Report<P: Protocol> {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Witness {
     pub(super) shield: ShieldId,
-    /// The gate refuses without working out the resource.
+    /// If it isn't known, any listener takes it to be its own.
     pub(super) resource: Option<u32>,
     pub(super) served: Served,
 }
 
 impl Witness {
+    /// Counts a request whose resource was never worked out.
+    #[inline]
+    pub(super) fn counted(hub: &Hub, outcome: Outcome) -> Self {
+        hub.counters.count(outcome);
+        Self { shield: ShieldId::of(hub), resource: None, served: Served::confirmed(outcome) }
+    }
+
     #[inline]
     pub(super) fn testify(self) {
         let _ = NEAREST.try_with(|nearest| {

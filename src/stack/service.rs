@@ -12,9 +12,12 @@ use super::{
     ResponseFuture, Screening, Stack,
     front::Glance,
     journey,
-    relay::{self, ShieldId},
+    relay::{self, ShieldId, Witness},
 };
-use crate::protocol::{Accepts, Arrival, Intent, Note, Output, Protocol, Returns};
+use crate::{
+    Bypass, Outcome,
+    protocol::{Accepts, Arrival, Intent, Note, Output, Protocol, Returns},
+};
 
 /// A service that a layer can wrap.
 #[diagnostic::on_unimplemented(
@@ -70,7 +73,7 @@ impl<P: Protocol, S: InnerService> ShieldService<P, S> {
         };
         match glance {
             Glance::Answered(output, witness) => ResponseFuture::answered(output, Some(witness)),
-            Glance::Pass(note) => self.pass(held, intent, note),
+            Glance::Pass(bypass) => self.pass(held, intent, bypass),
             Glance::Serve(screening) => self.serve(held, intent, screening),
         }
     }
@@ -81,7 +84,7 @@ impl<P: Protocol, S: InnerService> ShieldService<P, S> {
         &mut self,
         held: P::Held,
         intent: Intent,
-        note: Option<Note>,
+        bypass: Option<Bypass>,
     ) -> ResponseFuture<S::Future, Answering<P, S, Req>>
     where
         Req: Send + 'static,
@@ -92,13 +95,12 @@ impl<P: Protocol, S: InnerService> ShieldService<P, S> {
         else {
             return self.serve(held, intent, Screening::Pass);
         };
-        if let Some(note) = note {
-            self.stack.shield.hub().counters.count(note.served.outcome);
-        }
+        let witness =
+            bypass.map(|why| Witness::counted(self.stack.shield.hub(), Outcome::Bypassed(why)));
         match ready {
             Ok(()) => ResponseFuture::passing(
                 self.inner.call(P::release(held)),
-                note,
+                witness,
                 finish_passing::<P, _, _>,
             ),
             Err(error) => ResponseFuture::answered(P::pass(Err(error)), None),
