@@ -153,6 +153,7 @@ impl Accepts<http::Request<TonicBody>> for Grpc {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<B, E> Returns<http::Response<B>, E> for Grpc
 where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
