@@ -90,13 +90,14 @@ fn invalidate() {
 }
 
 fn tags() {
-    const SAMPLES: usize = 3;
     let header = ["Entries", "`invalidate_tag`", "`clear`"];
     let mut table = Table::new("One call that drops every entry", header);
-    for (label, keys) in [("100", 100), ("10,000", 10_000), ("1,000,000", 1_000_000)] {
+    // Each sample needs every entry loaded again.
+    let cases = [("100", 100, 9), ("10,000", 10_000, 9), ("1,000,000", 1_000_000, 1)];
+    for (label, keys, samples) in cases {
         let Cached { shield, calls, ask } = cached(&Workload::zipf(keys), None);
         let time = |drop_all: &dyn Fn()| {
-            Nanos::median((0..SAMPLES).map(|_| {
+            Nanos::median((0..samples).map(|_| {
                 let (before, time) = (calls.count(), timed(drop_all));
                 ask_each(0..keys, &ask);
                 assert_eq!(calls.count() - before, keys, "an entry was served again");
