@@ -3,7 +3,6 @@
 use std::{any::Any, sync::Arc};
 
 use futures_core::future::BoxFuture;
-use tokio::sync::oneshot;
 
 use super::{node::Node, values::Shared};
 use crate::{
@@ -21,7 +20,7 @@ impl Fleet for Handle {
         let receipt = node.outbox.push(&node, changes);
         Box::pin(async move {
             node.start();
-            confirmed(receipt).await
+            receipt.confirmed().await
         })
     }
 
@@ -45,14 +44,6 @@ impl Drop for Handle {
     fn drop(&mut self) {
         let _ = self.0.dropped.set(());
     }
-}
-
-pub(super) async fn confirmed(
-    receipt: oneshot::Receiver<Result<(), InvalidateError>>,
-) -> Result<(), InvalidateError> {
-    receipt.await.unwrap_or_else(|_| {
-        Err(InvalidateError::Unconfirmed { cause: "the shield's runtime has stopped".to_owned() })
-    })
 }
 
 impl Node {

@@ -186,6 +186,6 @@ impl Node {
         if self.outbox.len() == 0 {
             return Ok(());
         }
-        super::handle::confirmed(self.outbox.push(self, Vec::new())).await
+        self.outbox.push(self, Vec::new()).confirmed().await
     }
 }

@@ -26,7 +26,9 @@ pub(super) use self::{
     topology::{Topology, Trusted},
 };
 
-const PROBE_PAUSE: Duration = Duration::from_millis(100);
+/// The pause between two attempts to connect doubles from the first of these to the second.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// Connecting may take this many steps: finding the server, the handshake, subscribing.
 const DIAL_STEPS: u32 = 4;
 
@@ -117,6 +119,7 @@ impl Link {
 
     async fn mend(&self) -> Arc<Connection> {
         let mut open = self.any_session().filter(|it| !it.connection.closed.initialized());
+        let mut pause = SHORTEST_PAUSE;
         loop {
             let reused = open.take();
             let is_new = reused.is_none();
@@ -132,7 +135,8 @@ impl Link {
             }
             self.state.send_modify(|state| state.health = Health::Down);
             if is_new {
-                sleep(PROBE_PAUSE).await;
+                sleep(pause).await;
+                pause = (2 * pause).min(LONGEST_PAUSE);
             }
         }
     }

@@ -97,10 +97,15 @@ impl Follower {
         let keys = [&*node.names.head, &node.names.log];
         let (epoch, number, cleared, now, is_all, entries): (_, _, _, u64, bool, Vec<String>) =
             session.run_on_primary(&FOLLOW, &keys, arguments).await?;
-        let Some(hub) = node.hub.upgrade() else { return Ok(true) };
+        let entries = entries.iter().filter_map(|text| Entry::parse(text));
+        let Some(hub) = node.hub.upgrade() else {
+            // The shield is gone, and with it all that these entries could void.
+            self.owed.extend(entries.filter_map(|entry| entry.writer));
+            return Ok(true);
+        };
 
         node.marks.write().note_clear(cleared);
-        for entry in entries.iter().filter_map(|text| Entry::parse(text)) {
+        for entry in entries {
             let age = Duration::from_micros(now.saturating_sub(entry.appended));
             if entry.position != self.position().next() {
                 let number = entry.position.number.saturating_sub(1);

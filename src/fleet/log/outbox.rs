@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, oneshot, watch},
-    time::sleep,
+    time::{sleep, timeout},
 };
 
 use super::confirmation::Confirmation;
@@ -16,8 +16,9 @@ const ROOM: usize = 65_536;
 /// Changes in one entry of the log.
 const ENTRY: usize = 128;
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// A caller waits for the lease of a silent member, and for this many slow calls ahead of its own.
+const CALLS_AHEAD: u32 = 100;
 
-pub(in crate::fleet) type Receipt = oneshot::Receiver<Result<(), InvalidateError>>;
 type Caller = oneshot::Sender<Result<(), InvalidateError>>;
 
 #[derive(Default)]
@@ -26,6 +27,11 @@ pub(in crate::fleet) struct Outbox {
     filled: Notify,
     /// Why the queue is held up, from a failure until it is empty again.
     holdup: watch::Sender<Option<String>>,
+}
+
+pub(in crate::fleet) struct Receipt {
+    answer: oneshot::Receiver<Result<(), InvalidateError>>,
+    patience: Duration,
 }
 
 #[derive(Default)]
@@ -42,6 +48,15 @@ enum Item {
 
 fn unconfirmed(cause: &str) -> Result<(), InvalidateError> {
     Err(InvalidateError::Unconfirmed { cause: cause.to_owned() })
+}
+
+impl Receipt {
+    pub(in crate::fleet) async fn confirmed(self) -> Result<(), InvalidateError> {
+        match timeout(self.patience, self.answer).await {
+            Ok(Ok(answer)) => answer,
+            _ => unconfirmed("the queue to Redis is too slow, or its runtime has stopped"),
+        }
+    }
 }
 
 impl Queue {
@@ -100,7 +115,7 @@ impl Queue {
 impl Outbox {
     /// With no changes, the receipt is for those already queued.
     pub(in crate::fleet) fn push(&self, node: &Node, changes: Vec<Change>) -> Receipt {
-        let (caller, receipt) = oneshot::channel();
+        let (caller, answer) = oneshot::channel();
         let mut queue = self.queue.lock();
         queue.items.extend(changes.into_iter().map(Item::Change));
         match &*self.holdup.borrow() {
@@ -111,7 +126,7 @@ impl Outbox {
             queue.collapse();
         }
         self.filled.notify_one();
-        receipt
+        Receipt { answer, patience: 2 * node.redis.lease + CALLS_AHEAD * node.redis.deadline }
     }
 
     pub(in crate::fleet) fn len(&self) -> usize {

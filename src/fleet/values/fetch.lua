@@ -11,7 +11,8 @@ end
 
 local function offer(kind, item)
   local is_expired = tonumber(item.born) <= (tonumber(resource.expired) or 0)
-  if is_expired and kind == 'value' or not item.record or (item.holder or ARGV[4]) == ARGV[4] then
+  local is_whole = item.record and string.match(item.holder or '', '^' .. string.rep('%x', 16) .. '$')
+  if not is_whole or item.holder == ARGV[4] or is_expired and kind == 'value' then
     return nil
   end
   local state = item.server ~= server and 'doubtful' or is_expired and 'expired' or 'current'
@@ -29,13 +30,13 @@ if length == 0 then
   return { 'nothing', caller, 0, '', '' }
 end
 
-local lease = read(lease_key)
-if is_live(lease) and lease.server == server and lease.holder then
+local lease, left = read(lease_key), redis.call('PTTL', lease_key)
+if is_live(lease) and lease.server == server and lease.holder and left > 0 then
   redis.call('HSET', lease_key, 'waiter:' .. ARGV[2], 1)
-  return { 'taken', lease.holder, math.max(redis.call('PTTL', lease_key), 0) * 1000, '', '' }
+  return { 'taken', lease.holder, left * 1000, '', '' }
 end
 
--- The first write decides whether a server that is out of memory runs the script at all.
+-- This write comes first: a server that is out of memory judges a script by its first.
 local generation = resource.generation or caller
 redis.call('HSET', resource_key, 'generation', generation)
 keep_at_least(resource_key, length)

@@ -80,6 +80,8 @@ macro_rules! portable_as_http {
 }
 
 portable_as_http!(Http);
+#[cfg(feature = "grpc")]
+portable_as_http!(crate::grpc::Grpc);
 
 /// The index is part of the format.
 const VERSIONS: [Version; 5] =

@@ -129,3 +129,74 @@ impl<'a> Record<'a> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Class, Http, Portable};
+
+    const KEY: &str = "app:{0}:0";
+
+    fn sample() -> Vec<u8> {
+        let payload = b"\x97\xcc\xc8\x02\x91\x92\xa4etag\xc4\x03\"1\"\xc4\x05hello\xc0\x00\xc0";
+        let record = Record::new(Kind::Found, Position { epoch: 1, number: 2 }, payload);
+        Record { tags: vec![Digest(3)], ..record }.encode(KEY).unwrap()
+    }
+
+    fn read(bytes: &[u8]) -> Option<usize> {
+        let record = Record::decode(KEY, bytes)?;
+        Http::new().decode(&[].into(), Class::Found, record.payload).map(|(_, weight)| weight)
+    }
+
+    #[test]
+    fn a_record_survives_its_encoding() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for kind in Kind::ALL.into_iter().cycle().take(700) {
+            let mut span = || Duration::from_micros(random.u64(..1 << 49));
+            let record = Record {
+                head_start: span(),
+                life: span(),
+                lag_ends: Some(span()),
+                load_time: span(),
+                limits: Limits { fresh_for: Some(span()), age: span(), stale_for: None },
+                tags: (0..random.u8(..20)).map(|_| Digest(random.u128(..))).collect(),
+                ..Record::new(kind, Position { epoch: 7, number: random.u64(..) }, b"\xc0 payload")
+            };
+            assert_eq!(Record::decode(KEY, &record.encode(KEY).unwrap()), Some(record));
+        }
+    }
+
+    #[test]
+    fn a_truncated_altered_or_misplaced_record_is_a_miss() {
+        let whole = sample();
+        assert!(read(&whole).is_some());
+        assert_eq!(Record::decode("app:{0}:1", &whole), None);
+        for at in 0..whole.len() {
+            assert_eq!(read(&whole[..at]), None);
+            for bit in 0..8 {
+                let mut altered = whole.clone();
+                altered[at] ^= 1 << bit;
+                assert_eq!(read(&altered), None);
+            }
+        }
+    }
+
+    #[test]
+    fn no_content_with_a_good_checksum_panics_the_decoder() {
+        let (mut random, whole) = (fastrand::Rng::with_seed(2), sample());
+        let mut readable = 0;
+        for _ in 0..50_000 {
+            let mut content = whole[MAGIC.len() + 8..].to_vec();
+            for _ in 0..random.u8(1..4) {
+                let at = random.usize(..content.len());
+                match random.u8(..3) {
+                    0 => content[at] = random.u8(..),
+                    1 => content.insert(at, random.u8(..)),
+                    _ => drop(content.remove(at)),
+                }
+            }
+            readable += usize::from(read(&seal(KEY, &content)).is_some());
+        }
+        assert!((100..25_000).contains(&readable), "{readable} were readable");
+    }
+}

@@ -133,7 +133,8 @@ impl<P: Portable> Shared<P> {
         let by_the_log = self.node.marks.read().judge(record.position, call.resource, &record.tags);
         offer.currency = offer.currency.max(by_the_log);
         let newer_than = call.purpose.newer_than();
-        let has_copy = matches!(call.keeper, Some(Keeper::Adjacent { copy: Some(_), .. }));
+        let has_copy = matches!(&call.keeper, Some(Keeper::Adjacent { copy: Some(copy), .. })
+            if !copy.answer.stamp.is_void());
         let is_usable = match offer.currency {
             Currency::Current => true,
             Currency::Expired => offer.was_awaited,

@@ -21,6 +21,7 @@ use crate::{
 
 /// For this long after a private answer, no node waits for another's load of that key.
 const UNSHARED_FOR: Duration = Duration::from_secs(1);
+const ROOM_FOR_HEADERS: usize = 64 * 1024;
 
 /// What the holder of a lease knew when it began to load.
 pub(super) struct Grant {
@@ -55,7 +56,10 @@ pub(super) fn bequeath<P: Portable>(
     if answer.stamp.is_void() || standing == crate::Standing::Unconfirmed {
         return None;
     }
-    let Some(payload) = P::encode(&answer.payload) else { return unshared(Duration::ZERO) };
+    let room = call.hub().settings.max_body.saturating_add(ROOM_FOR_HEADERS);
+    let Some(payload) = P::encode(&answer.payload).filter(|payload| payload.len() <= room) else {
+        return unshared(Duration::ZERO);
+    };
     let kind = match (reply.outcome, answer.class) {
         (Outcome::Stale, _) => Kind::Stale,
         (_, Class::Found) => Kind::Found,
