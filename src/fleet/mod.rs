@@ -16,7 +16,6 @@ mod values;
 
 pub(crate) use self::link::Fault;
 #[cfg(feature = "binlog")]
-#[allow(unused_imports)]
 pub(crate) use self::seat::Seat;
 
 pub(crate) mod exports {

@@ -1,5 +1,4 @@
 //! A named lease for work that one node does for all, with a note that passes to the next holder.
-#![allow(dead_code)]
 
 use std::{sync::Arc, time::Duration};
 
