@@ -1,5 +1,4 @@
 //! The fleet, on real Redis servers. `tests/run` installs one if it is missing.
-#![allow(dead_code)]
 
 #[path = "../../examples/support/redis.rs"]
 mod servers;
@@ -7,4 +6,14 @@ mod servers;
 mod cable;
 mod rig;
 
+mod access;
+mod formats;
+mod grpc;
+mod leases;
+mod lifecycle;
+mod outages;
+mod races;
 mod sharing;
+mod topologies;
+mod typed;
+mod writes;

@@ -19,10 +19,10 @@ use tokio::{
 };
 use tower::{Layer, Service, ServiceExt, service_fn, util::BoxCloneSyncService};
 use tower_shield::{
-    FleetStats, Http, Outcome, Protocol, Redis, Served, Shield, ShieldLayer, Standing,
+    FleetStats, Http, KnownIds, Outcome, Protocol, Redis, Served, Shield, ShieldLayer, Standing,
 };
 
-use crate::servers::Server;
+use crate::{cable::Cable, servers::Server};
 
 pub const NAMESPACE: &str = "test";
 pub const HEAD: &str = "test:{test}:head";
@@ -279,4 +279,27 @@ pub async fn fleet_with<const N: usize>(
     let nodes = join_all([(); N].map(join)).await;
     age_the_epoch(&server);
     (server, origin, nodes.try_into().unwrap_or_else(|_| unreachable!()))
+}
+
+/// Two nodes with short leases. The second reaches Redis by a cable.
+pub async fn cabled_pair(tune: fn(Redis) -> Redis) -> (Server, Origin, [Node; 2], Cable) {
+    let (server, origin) = (Server::start(), Origin::new());
+    let cable = Cable::to(&server).await;
+    let near = Node::join(tune(brisk(open(&server.url()))), &origin).await;
+    let far = Node::join(tune(brisk(open(&cable.url))), &origin).await;
+    age_the_epoch(&server);
+    (server, origin, [near, far], cable)
+}
+
+/// The preset with a gate on `/<id>`.
+pub fn gated(node: &Node, origin: &Origin, known: &KnownIds<u64>) -> Node {
+    let preset = ShieldLayer::new(&node.shield, TTL);
+    let preset = preset.gate(known, |request| request.uri().path()[1..].parse().ok());
+    Node::new(&node.shield, preset.layer(origin.service()))
+}
+
+pub fn no_ids() -> KnownIds<u64> {
+    let known = KnownIds::new(1000);
+    known.load([0_u64; 0]);
+    known
 }

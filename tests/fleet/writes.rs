@@ -1,0 +1,253 @@
+//! Every kind of change reaches every node, and Redis too.
+
+use std::time::Duration;
+
+use http::Request;
+use tokio::time::sleep;
+use tower_shield::{Http, Outcome, Shield, Tags};
+
+use crate::{
+    cable::{Cable, State},
+    rig::*,
+};
+
+fn tag_everything(origin: &Origin) {
+    origin.dress(|_, response| response.extension(Tags::from_iter(["rows"])));
+}
+
+#[tokio::test]
+async fn each_change_reaches_memory_redis_and_nodes_yet_to_join() {
+    let (server, origin, [writer, reader]) = fleet().await;
+    tag_everything(&origin);
+    for change in 0..6 {
+        reader.get("/row").await;
+        let version = origin.write("/row");
+        let batch = writer.shield.batch();
+        let batch = match change {
+            0 => batch.invalidate("/row"),
+            1 => batch.invalidate_tag("rows"),
+            2 => batch.expire("/row"),
+            3 => batch.expire_tag("rows"),
+            4 => batch.clear(),
+            _ => (0..1000)
+                .fold(batch, |batch, id| batch.invalidate(&*format!("/{id}")))
+                .invalidate("/row"),
+        };
+        soon(batch.apply()).await.unwrap();
+
+        let newcomer = Node::join(steady(open(&server.url())), &origin).await;
+        assert_eq!(
+            newcomer.get("/row").await.summary(),
+            (Some(version), Outcome::Loaded),
+            "{change}"
+        );
+        assert_eq!(reader.get("/row").await.summary(), (Some(version), Outcome::Hit), "{change}");
+    }
+}
+
+#[tokio::test]
+async fn an_invalidation_covers_every_variant_and_nothing_else() {
+    let (_server, origin, [a, b, c]) = fleet().await;
+    for path in ["/row?page=1", "/row?page=2", "/other"] {
+        a.get(path).await;
+    }
+    b.write(&origin, "/row").await;
+    assert_eq!(c.get("/row?page=1").await.summary(), (Some(1), Outcome::Loaded));
+    assert_eq!(c.get("/row?page=2").await.summary(), (Some(1), Outcome::Loaded));
+    assert_eq!(c.get("/other").await.summary(), (Some(0), Outcome::Hit));
+}
+
+#[tokio::test]
+async fn a_write_through_the_layer_has_reached_all_nodes_when_it_answers() {
+    let (_server, origin, [a, b]) = fleet().await;
+    b.get("/row").await;
+    origin.write("/row");
+    a.send(Request::put("/row")).await;
+    assert_eq!(b.get("/row").await.version, Some(1));
+}
+
+#[tokio::test]
+async fn a_load_that_a_change_overtook_serves_no_later_request_on_any_node() {
+    let (_server, origin, [slow, writer, reader]) = fleet().await;
+    tag_everything(&origin);
+    for (change, path) in ["/by-name", "/by-tag", "/by-clear"].into_iter().enumerate() {
+        origin.hold(1);
+        let calls = origin.calls();
+        let overtaken = slow.spawn_get(path);
+        origin.until_called(calls + 1).await;
+        origin.write(path);
+        let batch = writer.shield.batch();
+        let batch = match change {
+            0 => batch.invalidate(path),
+            1 => batch.invalidate_tag("rows"),
+            _ => batch.clear(),
+        };
+        soon(batch.apply()).await.unwrap();
+
+        let later = reader.spawn_get(path);
+        sleep(Duration::from_millis(20)).await;
+        origin.release();
+        assert_eq!(overtaken.await.unwrap().version, Some(0));
+        assert_eq!(later.await.unwrap().version, Some(1), "{path}");
+        assert_eq!(writer.get(path).await.version, Some(1), "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_read_between_the_local_drop_and_the_redis_delete_leaves_no_old_copy() {
+    let (_server, origin, [node]) = fleet().await;
+    node.get("/row").await;
+    origin.write("/row");
+    // Both are polled before the queue's task runs, so the read gets to Redis first.
+    let (invalidated, between) = tokio::join!(node.shield.invalidate("/row"), node.get("/row"));
+    invalidated.unwrap();
+    assert_eq!(between.summary(), (Some(0), Outcome::Hit));
+    assert_eq!(node.get("/row").await.version, Some(1));
+}
+
+#[tokio::test]
+async fn invalidate_waits_for_a_slow_member() {
+    let (server, origin, [writer]) = fleet().await;
+    let cable = Cable::to(&server).await;
+    let slow = Node::join(steady(open(&cable.url)), &origin).await;
+    slow.get("/row").await;
+    cable.set(State::Stalled);
+
+    let mut write = Box::pin(writer.write(&origin, "/row"));
+    assert!(tokio::time::timeout(Duration::from_millis(300), &mut write).await.is_err());
+    cable.set(State::Whole);
+    write.await;
+    assert_eq!(slow.get("/row").await.version, Some(1));
+}
+
+#[tokio::test]
+async fn a_load_stays_joinable_through_an_expire_but_is_not_fresh_afterwards() {
+    let (server, origin, [a, b]) = fleet().await;
+    origin.hold(1);
+    let holder = a.spawn_get("/row");
+    origin.until_called(1).await;
+    origin.write("/row");
+    soon(a.shield.expire("/row")).await.unwrap();
+    let waiter = b.spawn_get("/row");
+    until_waiting(&server, 1).await;
+    origin.release();
+
+    holder.await.unwrap();
+    assert_eq!(waiter.await.unwrap().summary(), (Some(0), Outcome::Coalesced));
+    assert_eq!(b.get("/row").await.summary(), (Some(1), Outcome::Loaded));
+}
+
+#[tokio::test]
+async fn under_a_guard_every_node_reads_the_origin_even_one_that_joins() {
+    let (server, origin, [writer, reader]) = fleet().await;
+    reader.get("/row").await;
+    let guard = soon(writer.shield.guard("/row")).await.unwrap();
+    let newcomer = Node::join(steady(open(&server.url())), &origin).await;
+    for node in [&reader, &newcomer, &reader, &newcomer] {
+        let version = origin.write("/row");
+        assert_eq!(node.get("/row").await.summary(), (Some(version), Outcome::Loaded));
+    }
+
+    soon(guard.close()).await.unwrap();
+    assert_eq!(reader.get("/row").await.summary(), (Some(4), Outcome::Loaded));
+    assert_eq!(newcomer.get("/row").await.summary(), (Some(4), Outcome::Hit));
+}
+
+#[tokio::test]
+async fn a_guard_that_is_never_closed_ends_with_its_lease() {
+    let lease = Duration::from_millis(300);
+    let build = |redis| Shield::builder(Http::new()).guard_lease(lease).redis(redis).build();
+    let (_server, origin, [writer, reader]) = fleet_with(build, |preset| preset).await;
+    let _open = soon(writer.shield.guard("/row")).await.unwrap();
+    origin.write("/row");
+    let is_cached = async || reader.get("/row").await.summary() == (Some(1), Outcome::Hit);
+    eventually("the row is cached again", is_cached).await;
+}
+
+#[tokio::test]
+async fn an_answer_from_a_lagging_replica_ends_with_the_lag_on_every_node() {
+    let lag = Duration::from_millis(500);
+    let build = |redis| Shield::builder(Http::new()).replica_lag(lag).redis(redis).build();
+    let (_server, origin, [a, b, c]) = fleet_with(build, |preset| preset).await;
+    tag_everything(&origin);
+    soon(a.shield.batch().invalidate("/by-name").apply()).await.unwrap();
+    for path in ["/by-name", "/by-tag"] {
+        if path == "/by-tag" {
+            soon(a.shield.invalidate_tag("rows")).await.unwrap();
+        }
+        a.get(path).await;
+        b.get(path).await;
+        origin.write(path);
+        sleep(lag).await;
+        for node in [&c, &b, &a] {
+            assert_eq!(node.get(path).await.version, Some(1), "{path}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_new_id_passes_every_gate_once_announce_returns() {
+    let (_server, origin, nodes) = fleet::<4>().await;
+    let nodes = nodes.map(|node| gated(&node, &origin, &no_ids()));
+    for id in 0..100 {
+        let path = format!("/{id}");
+        assert_eq!(nodes[(id + 1) % 4].get(&path).await.served.outcome, Outcome::Gated);
+        soon(nodes[id % 4].shield.announce(&*path, id)).await.unwrap();
+        for node in &nodes {
+            assert_eq!(node.get(&path).await.status, 200);
+        }
+    }
+}
+
+#[tokio::test]
+async fn announce_drops_the_absence_that_the_fleet_remembers() {
+    let (_server, origin, [a, b, c]) = fleet().await;
+    origin.answer_with(404);
+    a.get("/7").await;
+    assert_eq!(b.get("/7").await.served.outcome, Outcome::Absent);
+    origin.answer_with(200);
+    soon(c.shield.announce("/7", 7)).await.unwrap();
+    for node in [b, a, c] {
+        assert_eq!(node.get("/7").await.status, 200);
+    }
+}
+
+#[tokio::test]
+async fn a_node_that_joins_learns_of_ids_announced_since_its_scan() {
+    let (server, origin, [writer]) = fleet().await;
+    let scanned = no_ids();
+    // More than a page of the log.
+    for id in 0..600 {
+        soon(writer.shield.announce(&*format!("/{id}"), id)).await.unwrap();
+    }
+    let newcomer = Node::join(steady(open(&server.url())), &origin).await;
+    let newcomer = gated(&newcomer, &origin, &scanned);
+    assert!((0..600).all(|id| scanned.may_contain(&id)));
+    assert_eq!(newcomer.get("/600").await.served.outcome, Outcome::Gated);
+}
+
+#[tokio::test]
+async fn a_node_that_joins_opens_its_gate_if_recent_entries_are_gone() {
+    let (server, origin, [writer]) = fleet().await;
+    let scanned = no_ids();
+    for id in 0..2 {
+        soon(writer.shield.announce(&*format!("/{id}"), id)).await.unwrap();
+    }
+    server.run(&format!("XTRIM {LOG} MAXLEN 1"));
+    let newcomer = Node::join(steady(open(&server.url())), &origin).await;
+    assert_eq!(gated(&newcomer, &origin, &scanned).get("/0").await.status, 200);
+}
+
+#[tokio::test]
+async fn a_batch_too_large_for_the_queue_becomes_a_clear_and_a_reload() {
+    let (server, origin, [writer, reader]) = fleet().await;
+    let reader = gated(&reader, &origin, &no_ids());
+    reader.get("/row").await;
+    origin.write("/row");
+    let batch = (0..70_000).fold(writer.shield.batch(), |batch, id| batch.announce(id));
+    soon(batch.invalidate("/row").apply()).await.unwrap();
+
+    assert_eq!(server.ask::<u64>(&format!("XLEN {LOG}")), 2);
+    assert_eq!(reader.get("/row").await.version, Some(1));
+    assert_eq!(reader.get("/69999").await.status, 200);
+}
