@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tower::{BoxError, Layer, ServiceExt};
+use tower::{BoxError, Layer};
 
 use super::origin::Origin;
 use crate::{Error, Key, Keyed, Shareable, Shield, ShieldLayer, ShieldService, Ttl};
@@ -83,7 +83,7 @@ impl<K: Key, V: Shareable> ShieldedFn<K, V> {
     /// If the function failed, or a limit refused the call, and nothing could stand in.
     /// [`Error::downcast_ref`] gives the function's own error.
     pub async fn call(&self, key: K) -> Result<Option<V>, Error> {
-        self.0.clone().oneshot(key).await
+        self.0.call_shared(key).await
     }
 
     /// The shield, for invalidation and stats.

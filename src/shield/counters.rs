@@ -61,11 +61,10 @@ impl Counters {
         &self.stripes[THREAD.with(|thread| thread % STRIPES)]
     }
 
-    /// Returns this thread's count so far, which callers use to sample.
     #[inline]
-    pub(crate) fn count(&self, outcome: Outcome) -> u64 {
+    pub(crate) fn count(&self, outcome: Outcome) {
         tracing::trace!(?outcome, "served");
-        self.stripe().outcomes[outcome.index()].fetch_add(1, Ordering::Relaxed)
+        self.stripe().outcomes[outcome.index()].fetch_add(1, Ordering::Relaxed);
     }
 
     pub(crate) fn time_origin(&self, took: Duration) {

@@ -179,7 +179,7 @@ impl<P: Protocol> Call<P> {
                 let is_signpost =
                     || !P::fits(&found.entry.payload, Caller::Remembered(&*self.asked));
                 (found.entry.class == class || is_signpost()).then(|| {
-                    found.note_hit(self.hub().random.lock().u64(..));
+                    found.note_hit();
                     found.entry.check_out()
                 })
             })?;

@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 use super::{
     Screening, Shortcut, Stack, Stage,
-    relay::{ShieldId, Witness},
+    relay::{self, ShieldId, Witness},
 };
 use crate::{
     Bypass, Error, ErrorKind, Outcome, Served, Standing, Switch,
@@ -63,7 +63,7 @@ impl<P: Protocol> Stack<P> {
         applies.then(|| self.stages.first().map(|gate| &**gate))?
     }
 
-    pub(super) fn screen(&self, head: P::Head<'_>, intent: Intent) -> Screening {
+    fn screen(&self, head: P::Head<'_>, intent: Intent) -> Screening {
         match self.gate(intent) {
             Some(gate) if gate.is_malformed(head) => Screening::Malformed,
             Some(gate) => gate.screen(head),
@@ -93,14 +93,23 @@ impl<P: Protocol> Stack<P> {
     pub(super) fn glance<Res, Err>(
         &self,
         head: P::Head<'_>,
-        intent: Intent,
-    ) -> Glance<Output<P, Res, Err>>
+    ) -> (Intent, Glance<Output<P, Res, Err>>)
     where
         P: Returns<Res, Err>,
     {
-        if intent == Intent::Write {
-            return Glance::Serve(Screening::Pass);
+        let intent = self.shield.protocol().intent(head);
+        // A layer further out needs to hear the whole story, which only the stages can tell.
+        if intent == Intent::Write || relay::is_listening(ShieldId::of(self.shield.hub())) {
+            return (intent, Glance::Serve(self.screen(head, intent)));
         }
+        (intent, self.decide(head, intent))
+    }
+
+    #[inline]
+    fn decide<Res, Err>(&self, head: P::Head<'_>, intent: Intent) -> Glance<Output<P, Res, Err>>
+    where
+        P: Returns<Res, Err>,
+    {
         let gate = self.gate(intent);
         if gate.is_some_and(|gate| gate.is_malformed(head)) {
             return self.refuse(ErrorKind::Malformed);
@@ -161,7 +170,8 @@ impl<P: Protocol> Stack<P> {
                 return None;
             }
             let served = Served { outcome: Outcome::of_hit(entry.class), standing };
-            found.note_hit(hub.counters.count(served.outcome));
+            found.note_hit();
+            hub.counters.count(served.outcome);
 
             let (age, note) =
                 (Age { born: entry.stamp.began.at, now }, Note { served, unkept: None });

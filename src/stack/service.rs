@@ -8,12 +8,7 @@ use std::{
 
 use tower::Service;
 
-use super::{
-    ResponseFuture, Screening, Stack,
-    front::Glance,
-    journey,
-    relay::{self, ShieldId, Witness},
-};
+use super::{ResponseFuture, Screening, Stack, front::Glance, journey, relay::Witness};
 use crate::{
     Bypass, Outcome,
     protocol::{Accepts, Arrival, Intent, Note, Output, Protocol, Returns},
@@ -44,7 +39,6 @@ impl<P: Protocol, S: InnerService> ShieldService<P, S> {
         Self { stack: Arc::clone(stack), inner }
     }
 
-    #[allow(dead_code)]
     pub(crate) fn shield(&self) -> &crate::Shield<P> {
         &self.stack.shield
     }
@@ -62,19 +56,31 @@ impl<P: Protocol, S: InnerService> ShieldService<P, S> {
         S: Service<Req, Future: Send, Response: Send, Error: Send>,
         P: Accepts<Req> + Returns<S::Response, S::Error>,
     {
-        let stack = &*self.stack;
-        let head = P::head(&held);
-        let intent = stack.shield.protocol().intent(head);
-        // A layer further out needs to hear the whole story, which only the stages can tell.
-        let glance = if relay::is_listening(ShieldId::of(stack.shield.hub())) {
-            Glance::Serve(stack.screen(head, intent))
-        } else {
-            stack.glance(head, intent)
-        };
+        let (intent, glance) = self.stack.glance(P::head(&held));
         match glance {
             Glance::Answered(output, witness) => ResponseFuture::answered(output, Some(witness)),
             Glance::Pass(bypass) => self.pass(held, intent, bypass),
             Glance::Serve(screening) => self.serve(held, intent, screening),
+        }
+    }
+
+    /// For callers that share one service. A hit clones nothing, so it writes no shared count.
+    #[inline]
+    pub(crate) fn call_shared<Req>(
+        &self,
+        held: P::Held,
+    ) -> ResponseFuture<S::Future, Answering<P, S, Req>>
+    where
+        Req: Send + 'static,
+        S: Service<Req, Future: Send, Response: Send, Error: Send>,
+        P: Accepts<Req> + Returns<S::Response, S::Error>,
+    {
+        match self.stack.glance(P::head(&held)) {
+            (_, Glance::Answered(output, witness)) => {
+                ResponseFuture::answered(output, Some(witness))
+            }
+            (intent, Glance::Pass(bypass)) => self.clone().pass(held, intent, bypass),
+            (intent, Glance::Serve(screening)) => self.clone().serve(held, intent, screening),
         }
     }
 

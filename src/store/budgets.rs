@@ -6,7 +6,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU64, Ordering},
+    atomic::{AtomicU8, AtomicU64, Ordering},
 };
 
 use foldhash::quality::FixedState;
@@ -27,6 +27,8 @@ use crate::{protocol::Protocol, shield::Settings};
 const NURSERY_SHARE: u64 = 32;
 /// moka evicts in batches. It is made to catch up when this share of its budget has come in.
 const OVERSHOOT: u64 = 64;
+/// Seasons in the time that it takes a whole budget to pass through the nursery.
+const SEASONS: u64 = 1;
 /// Items of litter that one new entry clears away, at most.
 const TIDIED: usize = 4;
 
@@ -42,7 +44,15 @@ pub(super) struct Budgets<P: Protocol> {
     /// What moka held when it last caught up, and what has been offered to it since.
     settled: AtomicU64,
     offered: AtomicU64,
+    /// The weight of all that has left the nursery.
+    turnover: AtomicU64,
+    season: Season,
 }
+
+/// On a cache line of its own, since every hit reads it.
+#[derive(Default)]
+#[repr(align(128))]
+struct Season(AtomicU8);
 
 /// What the store holds, in entries and in bytes for each budget.
 pub(crate) struct Usage {
@@ -81,6 +91,8 @@ impl<P: Protocol> Budgets<P> {
             settings: settings.clone(),
             settled: 0.into(),
             offered: 0.into(),
+            turnover: 0.into(),
+            season: Season::default(),
         }
     }
 
@@ -115,8 +127,24 @@ impl<P: Protocol> Budgets<P> {
         }
     }
 
-    /// Tells moka that a key was asked for.
-    pub(super) fn touch(&self, slot: Slot) {
+    /// moka's reads write shared state, so it hears only of an entry's first hits in each season.
+    /// That is all of them for the entries that it must choose between.
+    #[inline]
+    pub(super) fn note_hit(&self, slot: Slot, entry: &Entry<P>) {
+        if entry.note_hit(self.season()) && entry.place.is(Place::Main) {
+            self.touch(slot);
+        }
+    }
+
+    /// A season lasts until a share of the budget has been pushed out of the nursery. A store with
+    /// room for all stays in one season, and its hits soon write nothing.
+    #[inline]
+    pub(super) fn season(&self) -> u8 {
+        self.season.0.load(Ordering::Relaxed)
+    }
+
+    #[inline(never)]
+    fn touch(&self, slot: Slot) {
         self.main.get(&slot);
     }
 
@@ -174,6 +202,9 @@ impl<P: Protocol> Budgets<P> {
     /// Offers the oldest entry of a queue to moka if it deserves that, and otherwise drops it.
     fn move_on(&self, slot: Slot, entry: &Entry<P>, guard: &impl Guard) {
         let (place, hits) = (entry.place.get(), entry.hits());
+        if place == Place::Nursery {
+            self.age(entry.weight);
+        }
         let deserves = match place {
             Place::Nursery => {
                 hits > 0
@@ -188,6 +219,14 @@ impl<P: Protocol> Budgets<P> {
         } else if entry.place.change(place, Place::Main) {
             self.nursery.subtract(entry.weight);
             self.offer(slot, entry.weight, 1 + hits);
+        }
+    }
+
+    fn age(&self, weight: u32) {
+        let turnover = self.turnover.fetch_add(weight.into(), Ordering::Relaxed);
+        let season = (turnover / self.settings.found_budget.div_ceil(SEASONS)) as u8;
+        if season != self.season() {
+            self.season.0.store(season, Ordering::Relaxed);
         }
     }
 

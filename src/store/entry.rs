@@ -24,7 +24,7 @@ use crate::{
     sync::AtomicU64,
 };
 
-/// Hits that are counted exactly. Later ones write nothing to the entry.
+/// Hits that are counted in each season. Later ones write nothing to the entry.
 const COUNTED_HITS: u8 = 4;
 /// What moka, the slots, the flag and the allocator spend on an entry, beyond its own size.
 const BOOKKEEPING: usize = 520;
@@ -42,6 +42,7 @@ pub(crate) struct Entry<P: Protocol> {
     pub(crate) resource: u32,
     pub(crate) class: Class,
     hits: AtomicU8,
+    season: AtomicU8,
     pub(super) place: AtomicPlace,
     pub(crate) payload: P::Answer,
 
@@ -72,6 +73,7 @@ impl<P: Protocol> Entry<P> {
             resource: answer.stamp.resource.subject().brief(),
             class: answer.class,
             hits: 0.into(),
+            season: 0.into(),
             place: place.into(),
             payload: answer.payload.clone(),
             stamp: answer.stamp.clone(),
@@ -118,16 +120,20 @@ impl<P: Protocol> Entry<P> {
         }
     }
 
-    /// Returns whether this is one of the entry's first few hits.
+    /// Returns whether this is one of the entry's first few hits in this season.
     #[inline]
-    pub(super) fn note_hit(&self) -> bool {
-        let hits = self.hits.load(Ordering::Relaxed);
+    pub(super) fn note_hit(&self, season: u8) -> bool {
+        let is_new_season = self.season.load(Ordering::Relaxed) != season;
+        let hits = if is_new_season { 0 } else { self.hits() };
         if hits < COUNTED_HITS {
+            self.season.store(season, Ordering::Relaxed);
             self.hits.store(hits + 1, Ordering::Relaxed);
         }
         hits < COUNTED_HITS
     }
 
+    /// Its hits in the last season in which it had any.
+    #[inline]
     pub(super) fn hits(&self) -> u8 {
         self.hits.load(Ordering::Relaxed)
     }

@@ -32,13 +32,6 @@ impl Slot {
         Self(hash.wrapping_add(layer.0))
     }
 
-    /// True for one in `rate` turns, in an order that no cycle of keys lines up with.
-    #[inline]
-    pub(super) fn is_sampled(self, turn: u64, rate: u64) -> bool {
-        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-        turn.wrapping_mul(GOLDEN_RATIO).wrapping_add(self.0) < u64::MAX / rate
-    }
-
     /// Bits that have little to do with [`Self::shard`].
     pub(super) fn mark(self) -> u16 {
         (self.0 >> 48) as u16

@@ -31,9 +31,6 @@ use crate::{
     shield::{Counters, LayerId, Settings},
 };
 
-/// After an entry's first hits, one in this many is reported to moka.
-const HIT_SAMPLE: u64 = 16;
-
 pub(crate) struct Store<P: Protocol> {
     slots: Arc<Slots<P>>,
     hasher: SeedableRandomState,
@@ -59,14 +56,9 @@ pub(crate) struct Found<'a, P: Protocol> {
 }
 
 impl<P: Protocol> Found<'_, P> {
-    /// Keeps moka's policy informed, from a sample: its reads write shared state.
     #[inline]
-    pub(crate) fn note_hit(&self, turn: u64) {
-        let is_early = self.entry.note_hit();
-        if self.entry.place.is(Place::Main) && (is_early || self.slot.is_sampled(turn, HIT_SAMPLE))
-        {
-            self.budgets.touch(self.slot);
-        }
+    pub(crate) fn note_hit(&self) {
+        self.budgets.note_hit(self.slot, self.entry);
     }
 }
 
@@ -132,7 +124,7 @@ impl<P: Protocol> Store<P> {
         let entry = Entry::new((key.key.clone(), family), answer, (term, refresh_at), place);
         if old.is_some() {
             // A key that is loaded again has been asked for again.
-            entry.note_hit();
+            entry.note_hit(self.budgets.season());
         }
         self.budgets.insert(slot, entry, &guard);
     }

@@ -41,6 +41,13 @@ fn a_key_that_cannot_be_hashed() {
     let _: Shield<tower_shield::Keyed<f64, f64, ()>> = Shield::keyed(|price: &f64| *price);
 }
 
+fn a_response_body_that_is_not_a_body() {
+    let origin = service_fn(|_: Request<String>| ready(Ok::<_, Infallible>(Response::new(7))));
+    let service = ShieldLayer::new(&Shield::http(), TTL).layer(origin);
+    //~ the response must be `http::Response<B>`
+    serve(service, Request::new(String::new()));
+}
+
 fn a_request_body_that_is_not_tonics() {
     let layer = ShieldLayer::new(&Shield::grpc(["/a.B/C"]), TTL);
     //~ takes `http::Request<tonic::body::Body>`

@@ -190,6 +190,7 @@ impl Protocol for Http {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<B: http_body::Body + Send + 'static> Accepts<Request<B>> for Http {
     type Held = Request<B>;
 
@@ -217,6 +218,7 @@ impl<B: http_body::Body + Send + 'static> Accepts<Request<B>> for Http {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<B, E> Returns<Response<B>, E> for Http
 where
     B: http_body::Body<Data = Bytes, Error: Send> + Send + 'static,
