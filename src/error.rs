@@ -1,6 +1,6 @@
 //! The ways in which a call can end without an answer.
 
-use std::{error::Error as StdError, fmt, sync::Arc, time::Duration};
+use std::{error::Error as StdError, fmt, num::NonZeroU64, sync::Arc, time::Duration};
 
 use tower::BoxError;
 
@@ -24,10 +24,13 @@ use tower::BoxError;
 /// # }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Error {
-    kind: ErrorKind,
-    retry_after: Option<Duration>,
-    origin: Option<Arc<dyn StdError + Send + Sync>>,
+pub struct Error(Cause);
+
+/// Small, since every typed hit returns a `Result` that has room for one.
+#[derive(Clone, Debug)]
+enum Cause {
+    Shield { kind: ErrorKind, retry_nanos: Option<NonZeroU64> },
+    Origin(Arc<BoxError>),
 }
 
 /// The cause of an [`Error`]. In brackets: the status that HTTP callers get instead.
@@ -66,34 +69,44 @@ impl ErrorKind {
 
 impl Error {
     pub(crate) const fn new(kind: ErrorKind) -> Self {
-        Self { kind, retry_after: None, origin: None }
+        Self(Cause::Shield { kind, retry_nanos: None })
     }
 
-    pub(crate) const fn retry(kind: ErrorKind, after: Duration) -> Self {
-        Self { kind, retry_after: Some(after), origin: None }
+    pub(crate) fn retry(kind: ErrorKind, after: Duration) -> Self {
+        let nanos = u64::try_from(after.as_nanos()).unwrap_or(u64::MAX);
+        Self(Cause::Shield { kind, retry_nanos: NonZeroU64::new(nanos) })
     }
 
     /// Wraps an inner service's error, unless an inner layer already has.
     pub(crate) fn from_inner(error: BoxError) -> Self {
         match error.downcast::<Self>() {
             Ok(wrapped) => *wrapped,
-            Err(error) => Self { origin: Some(error.into()), ..Self::new(ErrorKind::Origin) },
+            Err(error) => Self(Cause::Origin(Arc::new(error))),
         }
     }
 
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        match self.0 {
+            Cause::Shield { kind, .. } => kind,
+            Cause::Origin(_) => ErrorKind::Origin,
+        }
     }
 
     /// For a refusal by the limit or the breaker: how long to wait before trying again.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.retry_after
+        match self.0 {
+            Cause::Shield { retry_nanos, .. } => Some(Duration::from_nanos(retry_nanos?.get())),
+            Cause::Origin(_) => None,
+        }
     }
 
     /// The origin's own error, if that is the cause.
     pub fn origin(&self) -> Option<&(dyn StdError + Send + Sync + 'static)> {
-        self.origin.as_deref()
+        match &self.0 {
+            Cause::Shield { .. } => None,
+            Cause::Origin(error) => Some(&***error),
+        }
     }
 
     /// The origin's own error, if that is the cause and it is an `E`.
@@ -104,9 +117,9 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.origin {
-            Some(origin) => origin.fmt(f),
-            None => f.write_str(self.kind.message()),
+        match self.origin() {
+            Some(origin) => fmt::Display::fmt(origin, f),
+            None => f.write_str(self.kind().message()),
         }
     }
 }

@@ -4,21 +4,23 @@ use std::{
     array,
     sync::{
         Weak,
-        atomic::{AtomicU64, AtomicUsize, Ordering},
+        atomic::{AtomicU64, Ordering},
     },
     time::Duration,
 };
 
 use parking_lot::Mutex;
+use thread_local::ThreadLocal;
+use tracing::level_filters::LevelFilter;
 
 use super::{BreakerState, Latency, stats::LATENCY_BOUNDS};
 use crate::Outcome;
 
-const STRIPES: usize = 32;
 const BLAMED_HEADERS: usize = 32;
 const LONGEST_BLAMED_NAME: usize = 64;
 
 /// Each thread counts on a stripe of its own, so that hits share no cache line.
+#[derive(Default)]
 #[repr(align(128))]
 struct Stripe {
     outcomes: [AtomicU64; Outcome::COUNT],
@@ -30,41 +32,33 @@ pub(crate) trait BreakerGauge: Send + Sync {
     fn state(&self) -> BreakerState;
 }
 
+#[derive(Default)]
 pub(crate) struct Counters {
-    stripes: Box<[Stripe; STRIPES]>,
+    stripes: ThreadLocal<Stripe>,
     splits: Mutex<Vec<(String, u64)>>,
     breakers: Mutex<Vec<Weak<dyn BreakerGauge>>>,
     #[cfg(feature = "metrics")]
     pub(super) origin_seconds: std::sync::OnceLock<metrics::Histogram>,
 }
 
+/// Only one thread writes a stripe, so this needs no locked instruction.
+#[inline]
+fn add(counter: &AtomicU64, amount: u64) {
+    counter.store(counter.load(Ordering::Relaxed).wrapping_add(amount), Ordering::Relaxed);
+}
+
+#[cold]
+fn trace(outcome: Outcome) {
+    tracing::trace!(?outcome, "served");
+}
+
 impl Counters {
-    pub(super) fn new() -> Self {
-        let stripe = |_| Stripe {
-            outcomes: array::from_fn(|_| 0.into()),
-            latencies: array::from_fn(|_| 0.into()),
-            latency_micros: 0.into(),
-        };
-        Self {
-            stripes: Box::new(array::from_fn(stripe)),
-            splits: Mutex::default(),
-            breakers: Mutex::default(),
-            #[cfg(feature = "metrics")]
-            origin_seconds: std::sync::OnceLock::new(),
-        }
-    }
-
-    #[inline]
-    fn stripe(&self) -> &Stripe {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static THREAD: usize = THREADS.fetch_add(1, Ordering::Relaxed));
-        &self.stripes[THREAD.with(|thread| thread % STRIPES)]
-    }
-
     #[inline]
     pub(crate) fn count(&self, outcome: Outcome) {
-        tracing::trace!(?outcome, "served");
-        self.stripe().outcomes[outcome.index()].fetch_add(1, Ordering::Relaxed);
+        if LevelFilter::current() == LevelFilter::TRACE {
+            trace(outcome);
+        }
+        add(&self.stripes.get_or_default().outcomes[outcome.index()], 1);
     }
 
     pub(crate) fn time_origin(&self, took: Duration) {
@@ -73,10 +67,9 @@ impl Counters {
         if let Some(histogram) = self.origin_seconds.get() {
             histogram.record(took);
         }
-        let stripe = self.stripe();
-        let bucket = LATENCY_BOUNDS.partition_point(|&bound| bound < took);
-        stripe.latencies[bucket].fetch_add(1, Ordering::Relaxed);
-        stripe.latency_micros.fetch_add(took.as_micros() as u64, Ordering::Relaxed);
+        let stripe = self.stripes.get_or_default();
+        add(&stripe.latencies[LATENCY_BOUNDS.partition_point(|&bound| bound < took)], 1);
+        add(&stripe.latency_micros, took.as_micros() as u64);
     }
 
     /// Counts a header that made a URL need one more entry. When the table is full the rarest

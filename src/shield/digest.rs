@@ -2,7 +2,7 @@
 //!
 //! A collision can only invalidate too much or admit an id too many, never mix up two answers.
 
-use std::hash::Hash;
+use std::{hash::Hash, num::NonZeroU16};
 
 use siphasher::sip128::{Hasher128, SipHasher13};
 
@@ -49,8 +49,9 @@ impl Digest {
         self.0 as u64
     }
 
-    pub(crate) fn brief(self) -> u32 {
-        self.0 as u32
+    /// For where a false match is safe.
+    pub(crate) fn brief(self) -> NonZeroU16 {
+        NonZeroU16::new(self.0 as u16).unwrap_or(NonZeroU16::MAX)
     }
 }
 

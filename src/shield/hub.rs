@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc, OnceLock,
-    atomic::{AtomicU64, Ordering},
+    atomic::{AtomicU32, AtomicU64, Ordering},
 };
 
 use parking_lot::Mutex;
@@ -16,7 +16,12 @@ use crate::random;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LayerId(pub(crate) u64);
 
+/// Tells shields apart, without holding on to one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ShieldId(u32);
+
 pub(crate) struct Hub {
+    pub(crate) id: ShieldId,
     pub(crate) settings: Settings,
     pub(crate) switches: Switches,
     pub(crate) trust: Trust,
@@ -33,10 +38,12 @@ pub(crate) struct Hub {
 
 impl Hub {
     pub(crate) fn new(settings: Settings) -> Self {
+        static SHIELDS: AtomicU32 = AtomicU32::new(0);
         Self {
+            id: ShieldId(SHIELDS.fetch_add(1, Ordering::Relaxed)),
             switches: Switches::default(),
             trust: Trust::new(),
-            counters: Counters::new(),
+            counters: Counters::default(),
             gates: Gates::default(),
             background: Background::default(),
             fleet: OnceLock::new(),

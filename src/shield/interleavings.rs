@@ -67,9 +67,9 @@ impl World {
 
     fn hit(&self) -> Option<u32> {
         let store = &self.shield.core().store;
-        store.read(LAYER, &KEY, store.hash(&KEY), |found| {
-            found.entry.is_current(&self.shield.hub().ledger).then_some(found.entry.payload)
-        })
+        let guard = store.guard();
+        let entry = store.get(LAYER, &KEY, store.hash(&KEY), &guard)?;
+        entry.is_current(&self.shield.hub().ledger).then_some(entry.payload)
     }
 
     fn load(&self) -> u32 {

@@ -42,7 +42,7 @@ pub(crate) use self::{
     fleet::Fleet,
     flight::{Boarding, Flights, Landing, Pilot, Wait},
     gates::{Gates, IdReader, IdTable},
-    hub::{Hub, LayerId},
+    hub::{Hub, LayerId, ShieldId},
     journal::Journal,
     ledger::Ledger,
     stamp::Stamp,

@@ -175,14 +175,14 @@ impl<P: Protocol> Call<P> {
             // Before the lookup: a fill that comes after it is then found on the ticket.
             self.ticket();
             let (key, store) = (self.role.key()?, &self.shield.core().store);
-            let kept = store.read(layer, key.key.borrow(), key.hash, |found| {
-                let is_signpost =
-                    || !P::fits(&found.entry.payload, Caller::Remembered(&*self.asked));
-                (found.entry.class == class || is_signpost()).then(|| {
-                    found.note_hit();
-                    found.entry.check_out()
-                })
-            })?;
+            let guard = store.guard();
+            let entry = store.get(layer, key.key.borrow(), key.hash, &guard)?;
+            // An entry of the other class may still show that the key must narrow.
+            if entry.class != class && P::fits(&entry.payload, Caller::Remembered(&*self.asked)) {
+                return None;
+            }
+            let kept = entry.check_out();
+            drop(guard);
             if self.fit_or_narrow(&kept.answer) {
                 return Some(kept);
             }

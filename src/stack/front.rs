@@ -4,12 +4,13 @@ use tokio::time::Instant;
 
 use super::{
     Screening, Shortcut, Stack, Stage,
-    relay::{self, ShieldId, Witness},
+    relay::{self, Witness},
 };
 use crate::{
-    Bypass, Error, ErrorKind, Outcome, Served, Standing, Switch,
-    protocol::{Age, Caller, Intent, Note, Output, Protocol, Returns},
-    shield::LayerId,
+    Bypass, ErrorKind, Outcome, Served, Standing, Switch,
+    protocol::{Age, Caller, Intent, Note, Protocol, Returns},
+    shield::{Hub, LayerId},
+    store::{Entry, ReadGuard},
 };
 
 /// The shortcuts of a stack's stages, taken together.
@@ -49,11 +50,37 @@ impl Front {
     }
 }
 
-pub(super) enum Glance<T> {
-    Answered(T, Witness),
+/// It holds no response: a large value that is passed up through calls is copied at each.
+pub(super) enum Glance<'g, P: Protocol> {
+    Hit(Hit<'g, P>),
+    Refuse(ErrorKind),
     /// No stage has anything to do. It says why, unless other layers are left to do that.
     Pass(Option<Bypass>),
     Serve(Screening),
+}
+
+pub(super) struct Hit<'g, P: Protocol> {
+    entry: &'g Entry<P>,
+    now: Instant,
+    served: Served,
+}
+
+impl<P: Protocol> Hit<'_, P> {
+    #[inline]
+    pub(super) fn count(&self, hub: &Hub) -> Witness {
+        hub.counters.count(self.served.outcome);
+        Witness { shield: hub.id, resource: Some(self.entry.resource), served: self.served }
+    }
+
+    #[inline]
+    pub(super) fn replay<Res, Err>(&self, head: P::Head<'_>) -> P::Response
+    where
+        P: Returns<Res, Err>,
+    {
+        let age = Age { born: self.entry.stamp.began.at, now: self.now };
+        let note = Note { served: self.served, unkept: None };
+        P::replay(&self.entry.payload, Caller::Present(head), age, Some(note))
+    }
 }
 
 impl<P: Protocol> Stack<P> {
@@ -89,97 +116,60 @@ impl<P: Protocol> Stack<P> {
         self.shield.protocol().with_key(head, hub.settings.max_key, use_key)
     }
 
-    #[inline]
-    pub(super) fn glance<Res, Err>(
+    #[inline(always)]
+    pub(super) fn glance<'g>(
         &self,
         head: P::Head<'_>,
-    ) -> (Intent, Glance<Output<P, Res, Err>>)
-    where
-        P: Returns<Res, Err>,
-    {
-        let intent = self.shield.protocol().intent(head);
+        intent: Intent,
+        guard: &'g ReadGuard<'_>,
+    ) -> Glance<'g, P> {
         // A layer further out needs to hear the whole story, which only the stages can tell.
-        if intent == Intent::Write || relay::is_listening(ShieldId::of(self.shield.hub())) {
-            return (intent, Glance::Serve(self.screen(head, intent)));
+        if intent == Intent::Write || relay::is_listening(self.shield.hub().id) {
+            return Glance::Serve(self.screen(head, intent));
         }
-        (intent, self.decide(head, intent))
-    }
-
-    #[inline]
-    fn decide<Res, Err>(&self, head: P::Head<'_>, intent: Intent) -> Glance<Output<P, Res, Err>>
-    where
-        P: Returns<Res, Err>,
-    {
         let gate = self.gate(intent);
         if gate.is_some_and(|gate| gate.is_malformed(head)) {
-            return self.refuse(ErrorKind::Malformed);
+            return Glance::Refuse(ErrorKind::Malformed);
         }
         // The store comes before the filter: it is quicker, and an id that it has needs no judging.
         let mut bypass = None;
         if let Some(layer) = self.front.replays {
-            match self.with_key(head, intent, |key| Ok(self.hit(layer, head, key?))) {
-                Ok(Some((response, witness))) => return Glance::Answered(Ok(response), witness),
-                Ok(None) => {}
-                Err(why) => bypass = Some(why),
+            let store = &self.shield.core().store;
+            let entry = self.with_key(head, intent, |key| {
+                let key = key.inspect_err(|&why| bypass = Some(why)).ok()?;
+                store.get(layer, key, store.hash(key), guard)
+            });
+            if let Some(hit) = entry.and_then(|entry| self.hit(entry, head)) {
+                return Glance::Hit(hit);
             }
         }
         match (gate.map_or(Screening::Pass, |gate| gate.screen(head)), self.front.passes, bypass) {
-            (Screening::Absent, ..) => self.refuse(ErrorKind::Absent),
+            (Screening::Absent, ..) => Glance::Refuse(ErrorKind::Absent),
             (Screening::Pass, Passes::Screened, _) => Glance::Pass(None),
             (Screening::Pass, Passes::Bypasses, Some(_)) => Glance::Pass(bypass),
             (screening, ..) => Glance::Serve(screening),
         }
     }
 
-    fn refuse<Res, Err>(&self, kind: ErrorKind) -> Glance<Output<P, Res, Err>>
-    where
-        P: Returns<Res, Err>,
-    {
-        let refusal =
-            self.shield.protocol().refuse(Error::new(kind), Some(Note::of(Outcome::Gated)));
-        Glance::Answered(refusal, Witness::counted(self.shield.hub(), Outcome::Gated))
-    }
-
-    #[inline]
-    fn hit<Res, Err>(
-        &self,
-        layer: LayerId,
-        head: P::Head<'_>,
-        key: &P::Probe,
-    ) -> Option<(P::Response, Witness)>
-    where
-        P: Returns<Res, Err>,
-    {
-        let (store, hub) = (&self.shield.core().store, self.shield.hub());
-        store.read(layer, key, store.hash(key), |found| {
-            let (entry, now) = (found.entry, Instant::now());
-            if now >= entry.refresh_at
-                || !entry.is_current(&hub.ledger)
-                || !P::fits(&entry.payload, Caller::Present(head))
-            {
-                return None;
-            }
-            let standing = match hub.fleet.get() {
-                Some(_) => hub.trust.standing(entry.stamp.seq(), now),
-                None => Standing::Confirmed,
-            };
-            // Out of touch with its fleet, a node has no way to confirm, and keeps its speed.
-            if standing == Standing::Unconfirmed
-                && (hub.trust.is_strict() || !hub.trust.has_lapsed(|| now))
-            {
-                return None;
-            }
-            let served = Served { outcome: Outcome::of_hit(entry.class), standing };
-            found.note_hit();
-            hub.counters.count(served.outcome);
-
-            let (age, note) =
-                (Age { born: entry.stamp.began.at, now }, Note { served, unkept: None });
-            let response = P::replay(&entry.payload, Caller::Present(head), age, Some(note));
-            Some((
-                response,
-                Witness { shield: ShieldId::of(hub), resource: Some(entry.resource), served },
-            ))
-        })
+    #[inline(always)]
+    fn hit<'g>(&self, entry: &'g Entry<P>, head: P::Head<'_>) -> Option<Hit<'g, P>> {
+        let (hub, now) = (self.shield.hub(), Instant::now());
+        if now >= entry.refresh_at
+            || !entry.is_current(&hub.ledger)
+            || !P::fits(&entry.payload, Caller::Present(head))
+        {
+            return None;
+        }
+        let standing = match hub.fleet.get() {
+            Some(_) => hub.trust.standing(entry.stamp.seq(), now),
+            None => Standing::Confirmed,
+        };
+        // Out of touch with its fleet, a node has no way to confirm, and keeps its speed.
+        if standing == Standing::Unconfirmed
+            && (hub.trust.is_strict() || !hub.trust.has_lapsed(|| now))
+        {
+            return None;
+        }
+        Some(Hit { entry, now, served: Served { outcome: Outcome::of_hit(entry.class), standing } })
     }
 }

@@ -92,7 +92,7 @@ fn open<P: Protocol>(
     };
     let asked = Arc::new(shield.protocol().remember(head));
     let resource = shield.protocol().resource(&asked);
-    let relay = Relay::about(shield, resource.brief(), intent == Intent::Write);
+    let relay = Relay::about(shield, resource, intent == Intent::Write);
     let outer = relay.as_ref().and_then(|relay| relay.handover());
     let mut call = Call {
         shield: shield.clone(),
@@ -149,7 +149,7 @@ fn conclude<P: Protocol>(shield: &Shield<P>, stub: &Stub<P>, reply: &Reply<P>) -
         _ => Served { outcome: reply.outcome, standing },
     };
     // Looked up anew: work that has moved to the background must not report to an old caller.
-    let relay = Relay::about(shield, stub.resource.brief(), stub.intent == Intent::Write);
+    let relay = Relay::about(shield, stub.resource, stub.intent == Intent::Write);
     let outer = relay.as_ref().and_then(|relay| relay.handover());
     if let Some(relay) = &relay {
         let adjacent = outer.is_some_and(|outer| outer.is_adjacent_to(stub.service));

@@ -5,6 +5,7 @@
 
 use std::{
     any::{Any, TypeId},
+    num::NonZeroU16,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -17,22 +18,11 @@ use super::{Call, Content, Delivery, Keeper, Purpose, Reply, Role, trip::Trip};
 use crate::{
     Class, Outcome, Served, Shield,
     protocol::Protocol,
-    shield::{Hub, Moment, Ticket},
+    shield::{Digest, Hub, Moment, ShieldId, Ticket},
 };
 
 tokio::task_local! {
     static NEAREST: Arc<dyn Listener>;
-}
-
-/// Tells shields apart, without holding on to one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct ShieldId(usize);
-
-impl ShieldId {
-    #[inline]
-    pub(super) fn of(hub: &Hub) -> Self {
-        Self(std::ptr::from_ref(hub).addr())
-    }
 }
 
 /// A relay of any protocol.
@@ -63,7 +53,7 @@ pub(super) enum Sender<P: Protocol> {
 
 pub(super) struct Handover<P: Protocol> {
     /// The origin may call the same shield for something else, which is no concern of this call.
-    resource: u32,
+    resource: Digest,
     is_write: bool,
     inner_service: TypeId,
     pub(super) protocol: Arc<P>,
@@ -84,12 +74,13 @@ pub(super) struct Report<P: Protocol> {
 }
 
 /// The little that is kept of a request answered on the spot, in case a layer further out turns
-/// out to be listening.
+/// out to be listening. It fits in a register.
 #[derive(Clone, Copy, Debug)]
+#[repr(align(8))]
 pub(super) struct Witness {
     pub(super) shield: ShieldId,
     /// If it isn't known, any listener takes it to be its own.
-    pub(super) resource: Option<u32>,
+    pub(super) resource: Option<NonZeroU16>,
     pub(super) served: Served,
 }
 
@@ -98,16 +89,19 @@ impl Witness {
     #[inline]
     pub(super) fn counted(hub: &Hub, outcome: Outcome) -> Self {
         hub.counters.count(outcome);
-        Self { shield: ShieldId::of(hub), resource: None, served: Served::confirmed(outcome) }
+        Self { shield: hub.id, resource: None, served: Served::confirmed(outcome) }
     }
 
     #[inline]
     pub(super) fn testify(self) {
-        let _ = NEAREST.try_with(|nearest| {
-            if let Some(listener) = find(nearest, self.shield) {
-                listener.overhear(self);
-            }
-        });
+        let _ = NEAREST.try_with(|nearest| self.tell(nearest));
+    }
+
+    #[cold]
+    fn tell(self, nearest: &Arc<dyn Listener>) {
+        if let Some(listener) = find(nearest, self.shield) {
+            listener.overhear(self);
+        }
     }
 }
 
@@ -124,16 +118,13 @@ pub(super) fn is_listening(shield: ShieldId) -> bool {
 
 impl<P: Protocol> Relay<P> {
     pub(super) fn new(shield: &Shield<P>, sender: Sender<P>) -> Arc<Self> {
-        let link = Link {
-            shield: ShieldId::of(shield.hub()),
-            previous: NEAREST.try_with(Arc::clone).ok(),
-        };
+        let link = Link { shield: shield.hub().id, previous: NEAREST.try_with(Arc::clone).ok() };
         Arc::new(Self { link, sender, report: Mutex::new(None) })
     }
 
     pub(super) fn from_layer(call: &Call<P>, inner_service: TypeId) -> Arc<Self> {
         let handover = Handover {
-            resource: call.resource.brief(),
+            resource: call.resource,
             is_write: matches!(call.role, Role::Write),
             inner_service,
             protocol: call.shield.shared_protocol(),
@@ -148,13 +139,13 @@ impl<P: Protocol> Relay<P> {
     }
 
     pub(super) fn nearest(shield: &Shield<P>) -> Option<Arc<Self>> {
-        let id = ShieldId::of(shield.hub());
+        let id = shield.hub().id;
         let listener = NEAREST.try_with(|nearest| find(nearest, id).cloned()).ok()??;
         (listener as Arc<dyn Any + Send + Sync>).downcast().ok()
     }
 
     /// The nearest relay, if it is about this request.
-    pub(super) fn about(shield: &Shield<P>, resource: u32, is_write: bool) -> Option<Arc<Self>> {
+    pub(super) fn about(shield: &Shield<P>, resource: Digest, is_write: bool) -> Option<Arc<Self>> {
         Self::nearest(shield).filter(|relay| match &relay.sender {
             Sender::Layer(outer) => outer.resource == resource && outer.is_write == is_write,
             Sender::Errand(_) => true,
@@ -214,7 +205,8 @@ impl<P: Protocol> Listener for Relay<P> {
     /// The copy's deadline and tags are unknown, so nobody may store or share it.
     fn overhear(&self, witness: Witness) {
         let concerns_us = |outer: &Handover<P>| {
-            !outer.is_write && witness.resource.is_none_or(|resource| resource == outer.resource)
+            !outer.is_write
+                && witness.resource.is_none_or(|resource| resource == outer.resource.brief())
         };
         if self.handover().is_none_or(concerns_us) {
             let reply = Reply::new(witness.served.outcome, Class::Personal, Content::Nothing(None));

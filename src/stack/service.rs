@@ -10,7 +10,7 @@ use tower::Service;
 
 use super::{ResponseFuture, Screening, Stack, front::Glance, journey, relay::Witness};
 use crate::{
-    Bypass, Outcome,
+    Bypass, Error, Outcome,
     protocol::{Accepts, Arrival, Intent, Note, Output, Protocol, Returns},
 };
 
@@ -32,7 +32,10 @@ pub struct ShieldService<P: Protocol, S> {
     pub(super) inner: S,
 }
 
-type Answering<P, S, Req> = Output<P, <S as Service<Req>>::Response, <S as Service<Req>>::Error>;
+type Responding<P, S, Req> = ResponseFuture<
+    <S as Service<Req>>::Future,
+    Output<P, <S as Service<Req>>::Response, <S as Service<Req>>::Error>,
+>;
 
 impl<P: Protocol, S: InnerService> ShieldService<P, S> {
     pub(crate) fn new(stack: &Arc<Stack<P>>, inner: S) -> Self {
@@ -43,91 +46,92 @@ impl<P: Protocol, S: InnerService> ShieldService<P, S> {
         &self.stack.shield
     }
 
-    /// Takes the inner service, with any place that it holds in a queue, and leaves a clone.
-    fn take(&mut self) -> Self {
-        let clone = self.clone();
-        mem::replace(self, clone)
-    }
-
-    #[inline]
-    fn dispatch<Req>(&mut self, held: P::Held) -> ResponseFuture<S::Future, Answering<P, S, Req>>
-    where
-        Req: Send + 'static,
-        S: Service<Req, Future: Send, Response: Send, Error: Send>,
-        P: Accepts<Req> + Returns<S::Response, S::Error>,
-    {
-        let (intent, glance) = self.stack.glance(P::head(&held));
-        match glance {
-            Glance::Answered(output, witness) => ResponseFuture::answered(output, Some(witness)),
-            Glance::Pass(bypass) => self.pass(held, intent, bypass),
-            Glance::Serve(screening) => self.serve(held, intent, screening),
-        }
-    }
-
     /// For callers that share one service. A hit clones nothing, so it writes no shared count.
     #[inline]
-    pub(crate) fn call_shared<Req>(
-        &self,
-        held: P::Held,
-    ) -> ResponseFuture<S::Future, Answering<P, S, Req>>
+    pub(crate) fn call_shared<Req>(&self, held: P::Held) -> Responding<P, S, Req>
     where
         Req: Send + 'static,
         S: Service<Req, Future: Send, Response: Send, Error: Send>,
         P: Accepts<Req> + Returns<S::Response, S::Error>,
     {
-        match self.stack.glance(P::head(&held)) {
-            (_, Glance::Answered(output, witness)) => {
-                ResponseFuture::answered(output, Some(witness))
+        dispatch(&self.stack, held, |held, way| {
+            forward(&self.stack, &mut self.inner.clone(), held, way)
+        })
+    }
+}
+
+/// How a request that wasn't answered on the spot goes on.
+#[derive(Clone, Copy)]
+enum Way {
+    Pass(Intent, Option<Bypass>),
+    Serve(Intent, Screening),
+}
+
+#[inline(always)]
+fn dispatch<P, F, Req, Res, Err>(
+    stack: &Stack<P>,
+    held: P::Held,
+    forward: impl FnOnce(P::Held, Way) -> ResponseFuture<F, Output<P, Res, Err>>,
+) -> ResponseFuture<F, Output<P, Res, Err>>
+where
+    F: Future<Output = Result<Res, Err>>,
+    P: Accepts<Req> + Returns<Res, Err>,
+{
+    let (protocol, hub) = (stack.shield.protocol(), stack.shield.hub());
+    let head = P::head(&held);
+    let (intent, guard) = (protocol.intent(head), stack.shield.core().store.guard());
+    let way = match stack.glance(head, intent, &guard) {
+        Glance::Hit(hit) => {
+            let witness = hit.count(hub);
+            return ResponseFuture::answered(Ok(hit.replay(head)), Some(witness));
+        }
+        Glance::Refuse(kind) => {
+            let witness = Witness::counted(hub, Outcome::Gated);
+            let refusal = protocol.refuse(Error::new(kind), Some(Note::of(Outcome::Gated)));
+            return ResponseFuture::answered(refusal, Some(witness));
+        }
+        Glance::Pass(bypass) => Way::Pass(intent, bypass),
+        Glance::Serve(screening) => Way::Serve(intent, screening),
+    };
+    drop(guard);
+    forward(held, way)
+}
+
+/// Out of line, so that its large futures take no room in the frame of a hit.
+#[inline(never)]
+fn forward<P, S, Req>(
+    stack: &Arc<Stack<P>>,
+    inner: &mut S,
+    held: P::Held,
+    way: Way,
+) -> Responding<P, S, Req>
+where
+    Req: Send + 'static,
+    S: InnerService + Service<Req, Future: Send, Response: Send, Error: Send>,
+    P: Accepts<Req> + Returns<S::Response, S::Error>,
+{
+    let (intent, screening) = match way {
+        Way::Serve(intent, screening) => (intent, screening),
+        Way::Pass(intent, bypass) => {
+            match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
+                Poll::Pending => (intent, Screening::Pass),
+                Poll::Ready(ready) => {
+                    let count = |why| Witness::counted(stack.shield.hub(), Outcome::Bypassed(why));
+                    let (witness, finish) = (bypass.map(count), finish_passing::<P, _, _>);
+                    return match ready {
+                        Ok(()) => {
+                            ResponseFuture::passing(inner.call(P::release(held)), witness, finish)
+                        }
+                        Err(error) => ResponseFuture::answered(P::pass(Err(error)), None),
+                    };
+                }
             }
-            (intent, Glance::Pass(bypass)) => self.clone().pass(held, intent, bypass),
-            (intent, Glance::Serve(screening)) => self.clone().serve(held, intent, screening),
         }
-    }
-
-    /// Calls the inner service on the spot, if it is ready.
-    #[inline]
-    fn pass<Req>(
-        &mut self,
-        held: P::Held,
-        intent: Intent,
-        bypass: Option<Bypass>,
-    ) -> ResponseFuture<S::Future, Answering<P, S, Req>>
-    where
-        Req: Send + 'static,
-        S: Service<Req, Future: Send, Response: Send, Error: Send>,
-        P: Accepts<Req> + Returns<S::Response, S::Error>,
-    {
-        let Poll::Ready(ready) = self.inner.poll_ready(&mut Context::from_waker(Waker::noop()))
-        else {
-            return self.serve(held, intent, Screening::Pass);
-        };
-        let witness =
-            bypass.map(|why| Witness::counted(self.stack.shield.hub(), Outcome::Bypassed(why)));
-        match ready {
-            Ok(()) => ResponseFuture::passing(
-                self.inner.call(P::release(held)),
-                witness,
-                finish_passing::<P, _, _>,
-            ),
-            Err(error) => ResponseFuture::answered(P::pass(Err(error)), None),
-        }
-    }
-
-    /// Out of line, so that its large future takes no room in the frame of a hit.
-    #[inline(never)]
-    fn serve<Req>(
-        &mut self,
-        held: P::Held,
-        intent: Intent,
-        screening: Screening,
-    ) -> ResponseFuture<S::Future, Answering<P, S, Req>>
-    where
-        Req: Send + 'static,
-        S: Service<Req, Future: Send, Response: Send, Error: Send>,
-        P: Accepts<Req> + Returns<S::Response, S::Error>,
-    {
-        ResponseFuture::serving(journey::serve(self.take(), held, intent, screening))
-    }
+    };
+    // The one that was polled may hold a place in a queue, so it goes and the clone stays.
+    let clone = inner.clone();
+    let service = ShieldService { stack: Arc::clone(stack), inner: mem::replace(inner, clone) };
+    ResponseFuture::serving(journey::serve(service, held, intent, screening))
 }
 
 #[inline]
@@ -161,10 +165,16 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let shield = &self.stack.shield;
         match shield.protocol().hold(request, shield.hub().settings.max_key) {
-            Arrival::Whole(held) => self.dispatch(held),
+            Arrival::Whole(held) => dispatch(&self.stack, held, |held, way| {
+                forward(&self.stack, &mut self.inner, held, way)
+            }),
             Arrival::Pending(arriving) => {
-                let mut this = self.clone();
-                ResponseFuture::serving(async move { this.dispatch(arriving.await).await })
+                let this = self.clone();
+                ResponseFuture::serving(async move {
+                    let held = arriving.await;
+                    let responding = this.call_shared(held);
+                    responding.await
+                })
             }
         }
     }

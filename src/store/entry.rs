@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Borrow,
+    num::NonZeroU16,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicU8, Ordering},
@@ -39,7 +40,7 @@ pub(crate) struct Entry<P: Protocol> {
     /// The ledger's count of changes when the flags were last seen to stand.
     checked: AtomicU64,
     /// Enough of the resource's name to tell it from others in one call.
-    pub(crate) resource: u32,
+    pub(crate) resource: NonZeroU16,
     pub(crate) class: Class,
     hits: AtomicU8,
     season: AtomicU8,

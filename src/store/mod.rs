@@ -14,6 +14,7 @@ use std::{borrow::Borrow, hash::BuildHasher, sync::Arc};
 
 use foldhash::{SharedSeed, fast::SeedableRandomState};
 use papaya::Guard;
+pub(crate) use papaya::LocalGuard as ReadGuard;
 use tokio::time::Instant;
 
 pub(crate) use self::{
@@ -48,20 +49,6 @@ pub(crate) struct Filing<'a, P: Protocol> {
     pub(crate) place: Place,
 }
 
-/// An entry that a lookup found.
-pub(crate) struct Found<'a, P: Protocol> {
-    pub(crate) entry: &'a Entry<P>,
-    slot: Slot,
-    budgets: &'a Budgets<P>,
-}
-
-impl<P: Protocol> Found<'_, P> {
-    #[inline]
-    pub(crate) fn note_hit(&self) {
-        self.budgets.note_hit(self.slot, self.entry);
-    }
-}
-
 impl<P: Protocol> Store<P> {
     pub(crate) fn new(settings: &Settings) -> Self {
         let slots = Arc::new(Slots::new());
@@ -82,18 +69,25 @@ impl<P: Protocol> Store<P> {
         HashedKey { hash: self.hash(key.borrow()), key }
     }
 
-    /// Shows `read` a layer's entry for a key, fresh or not.
+    /// Keeps the entries that are read under it alive.
     #[inline]
-    pub(crate) fn read<R>(
+    pub(crate) fn guard(&self) -> ReadGuard<'_> {
+        self.slots.guard()
+    }
+
+    /// A layer's entry for a key, fresh or not. This counts as a request for it.
+    #[inline]
+    pub(crate) fn get<'g>(
         &self,
         layer: LayerId,
         probe: &P::Probe,
         hash: u64,
-        read: impl FnOnce(Found<'_, P>) -> Option<R>,
-    ) -> Option<R> {
-        let (slot, guard) = (Slot::new(layer, hash), self.slots.guard());
-        let entry = self.slots.get(slot, &guard).filter(|entry| entry.key.borrow() == probe)?;
-        read(Found { entry, slot, budgets: &self.budgets })
+        guard: &'g ReadGuard<'_>,
+    ) -> Option<&'g Entry<P>> {
+        let slot = Slot::new(layer, hash);
+        let entry = self.slots.get(slot, guard).filter(|entry| entry.key.borrow() == probe)?;
+        self.budgets.note_hit(slot, entry);
+        Some(entry)
     }
 
     /// Stores a copy, unless it is void or the layer has one that is as new.

@@ -1,6 +1,6 @@
 //! A captured response, prepared so that replaying it is little more than a clone.
 
-use std::{fmt, time::Duration};
+use std::{borrow::Cow, fmt, sync::LazyLock, time::Duration};
 
 use bytes::Bytes;
 use http::{
@@ -21,7 +21,7 @@ pub struct HttpAnswer {
     pub(crate) status: StatusCode,
     pub(crate) version: Version,
     /// Ready for a hit in its first second: `Age` and `Cache-Status` come last.
-    headers: HeaderMap,
+    headers: Cow<'static, HeaderMap>,
     pub(crate) body: Bytes,
     pub(crate) trailers: Option<HeaderMap>,
     /// How old the origin said it was.
@@ -37,6 +37,22 @@ pub(crate) struct Selector {
     pub(crate) values: Vec<u8>,
 }
 
+/// Most handlers set a content type and no more. Their answers share one map, which saves memory
+/// and stays in the processor's cache.
+static USUAL_HEADERS: LazyLock<Vec<HeaderMap>> = LazyLock::new(|| {
+    let typed =
+        headers::COMMON_TYPES.map(|it| Some((header::CONTENT_TYPE, HeaderValue::from_static(it))));
+    let mut maps: Vec<HeaderMap> =
+        typed.into_iter().chain([None]).map(|it| it.into_iter().collect()).collect();
+    maps.iter_mut().for_each(|headers| prepare(headers, Duration::ZERO));
+    maps
+});
+
+fn prepare(headers: &mut HeaderMap, age: Duration) {
+    put(headers, AGE, cache_status::seconds(age));
+    put(headers, CACHE_STATUS, cache_status::HIT);
+}
+
 impl HttpAnswer {
     /// Returns the answer with its weight in bytes. `body` must own its memory.
     pub(crate) fn new(
@@ -47,8 +63,11 @@ impl HttpAnswer {
         selector: Option<Box<Selector>>,
     ) -> (Self, usize) {
         let (mut headers, header_weight) = headers::for_replay(headers, 2);
-        put(&mut headers, AGE, cache_status::seconds(age));
-        put(&mut headers, CACHE_STATUS, cache_status::HIT);
+        prepare(&mut headers, age);
+        let (headers, header_weight) = match USUAL_HEADERS.iter().find(|&usual| *usual == headers) {
+            Some(usual) => (Cow::Borrowed(usual), 0),
+            None => (Cow::Owned(headers), header_weight),
+        };
         let (trailers, trailer_weight) = trailers.map(|it| headers::for_replay(it, 0)).unzip();
         let weight = header_weight
             + body.len()
@@ -75,7 +94,7 @@ impl HttpAnswer {
 
     /// The headers as the origin gave them, less those that are never replayed.
     pub(crate) fn origin_headers(&self) -> HeaderMap {
-        let mut headers = self.headers.clone();
+        let mut headers = HeaderMap::clone(&self.headers);
         if self.age.is_zero() {
             headers.remove(AGE);
         }
@@ -111,7 +130,7 @@ impl HttpAnswer {
 
     #[inline]
     fn annotated_headers(&self, age: Age, note: Note) -> HeaderMap {
-        let mut headers = self.headers.clone();
+        let mut headers = HeaderMap::clone(&self.headers);
         let age = self.age + age.get();
         if age.as_secs() != self.age.as_secs()
             && let Some(value) = headers.get_mut(AGE)

@@ -127,21 +127,18 @@ pub(crate) fn put(headers: &mut HeaderMap, name: HeaderName, value: HeaderValue)
     let _ = headers.try_append(name, value);
 }
 
+pub(super) const COMMON_TYPES: [&str; 5] = [
+    "application/json",
+    "text/plain; charset=utf-8",
+    "text/html; charset=utf-8",
+    "application/octet-stream",
+    "application/grpc",
+];
+
 fn detach(value: &HeaderValue) -> HeaderValue {
     /// A static value is cloned without a write to a shared count.
-    const COMMON: [&str; 10] = [
-        "application/json",
-        "text/plain; charset=utf-8",
-        "text/html; charset=utf-8",
-        "application/octet-stream",
-        "application/grpc",
-        "accept-encoding",
-        "gzip",
-        "nosniff",
-        "*",
-        "0",
-    ];
-    let mut copy = match COMMON.into_iter().find(|common| value == common) {
+    const COMMON: [&str; 5] = ["accept-encoding", "gzip", "nosniff", "*", "0"];
+    let mut copy = match COMMON_TYPES.into_iter().chain(COMMON).find(|common| value == common) {
         Some(common) => HeaderValue::from_static(common),
         None => HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone()),
     };

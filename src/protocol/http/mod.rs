@@ -28,6 +28,9 @@ use super::{
 };
 use crate::{Bypass, Error, ErrorKind, Shield, shield::Digest};
 
+/// A short key lies in its entry, where a hit is reading anyway.
+type ShortInline = smallvec::SmallVec<[u8; 88]>;
+
 type Amend = dyn Fn(&Request<()>, &mut Parts) -> Option<Class> + Send + Sync;
 
 /// The protocol of axum, hyper and any other `Service<http::Request<B>>`.
@@ -116,7 +119,7 @@ impl Protocol for Http {
     type Answer = HttpAnswer;
     type Fallback = Response<Bytes>;
     type Probe = [u8];
-    type Key = Arc<[u8]>;
+    type Key = ShortInline;
 
     #[inline]
     fn intent(&self, head: Head<'_>) -> Intent {
@@ -139,8 +142,8 @@ impl Protocol for Http {
         KeyWriter::lend(max_key, |key| self.write_key(head, key), use_key)
     }
 
-    fn own_key(key: &[u8]) -> Arc<[u8]> {
-        key.into()
+    fn own_key(key: &[u8]) -> ShortInline {
+        ShortInline::from_slice(key)
     }
 
     fn remember(&self, head: Head<'_>) -> Request<()> {
@@ -184,7 +187,7 @@ impl Protocol for Http {
         answer.fits(caller.head())
     }
 
-    fn narrow(key: &Arc<[u8]>, answer: &HttpAnswer, asked: &Request<()>) -> Arc<[u8]> {
+    fn narrow(key: &ShortInline, answer: &HttpAnswer, asked: &Request<()>) -> ShortInline {
         let names = answer.selector.as_ref().map_or(&[][..], |selector| &selector.names);
         [&key[..], &key::selection(Head::of(asked), names)].concat().into()
     }

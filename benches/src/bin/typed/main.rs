@@ -3,16 +3,18 @@
 mod field;
 mod origin;
 
-use std::{hint::black_box, process::ExitCode, sync::Arc};
+use std::{convert::Infallible, hint::black_box, process::ExitCode, sync::Arc};
 
 use shield_benches::{
     Calls, Goal, Race, Table, run_groups,
-    workload::{DEFAULT_BUDGET, MIB, OURS, OVERFILL, TTL, Workload, ask_each, call, unseen},
+    workload::{
+        DEFAULT_BUDGET, MIB, OURS, OVERFILL, TTL, Workload, ask_each, call, forever, unseen,
+    },
 };
 use tower::{Layer, ServiceBuilder};
 use tower_shield::{
     CoalesceLayer, JitterTtlLayer, Keyed, KnownIds, NegativeCacheLayer, RateLimitFallbackLayer,
-    Shield, ShieldLayer, Tags,
+    Shield, ShieldLayer, ShieldedFn, Tags,
 };
 
 use crate::{
@@ -89,6 +91,13 @@ fn features() {
         .layer(RateLimitFallbackLayer::new(&stacked, u32::MAX, TTL))
         .service(origin::<Option<User>>(&calls));
     race.enter(work.hits("hit, four layers stacked by hand", &calls, asking(by_hand)));
+
+    let calls = forever(Calls::default());
+    let function = ShieldedFn::new(TTL, move |id| async move {
+        Ok::<_, Infallible>(load::<Option<User>>(calls, id))
+    });
+    let ask = async move |id| verify(id, function.call(id).await.expect("an answer"));
+    race.enter(work.hits("hit, through `ShieldedFn`", calls, ask));
 
     let calls = Calls::default();
     let mut service = gated(&shield()).layer(origin::<Option<User>>(&calls));
