@@ -79,36 +79,47 @@ fn p50_and_p99(mut times: Vec<Duration>) -> [String; 2] {
     [50, 99].map(|rank| Nanos::from(times[times.len() * rank / 100]).to_string())
 }
 
+/// Origin calls for each key, and the waits of requests that weren't on the first of four lanes.
+async fn waits(shields: &[Shield<Http>], requests: usize, status: u16) -> (f64, Vec<Duration>) {
+    const ROUNDS: u32 = 40;
+    let origin = Origin::new(Duration::from_millis(40));
+    let nodes: Vec<_> = shields.iter().map(|shield| origin.behind(shield)).collect();
+    let mut waits = Vec::new();
+    for round in 0..ROUNDS {
+        let ask = |turn: usize| {
+            let (node, path) = (nodes[turn % nodes.len()].clone(), format!("/{status}/{round}"));
+            tokio::spawn(async move {
+                get(&node, &path).await;
+                (turn % 4, Instant::now())
+            })
+        };
+        let (calls, holder) = (origin.calls.count(), ask(0));
+        while origin.calls.count() == calls {
+            sleep(Duration::from_millis(1)).await;
+        }
+        let ends = try_join_all((1..requests).map(ask).chain([holder])).await.unwrap();
+        let answered = *origin.answered.lock().unwrap();
+        waits.extend(ends.iter().filter(|end| end.0 != 0).map(|end| end.1 - answered));
+    }
+    (origin.calls.count() as f64 / f64::from(ROUNDS), waits)
+}
+
 fn waiters() {
-    const ROUNDS: u64 = 40;
     let mut table = Table::new(
-        "A cold key, 1,000 requests over 4 nodes: from the origin's answer to a waiter's on another node",
-        ["Status", "Origin calls for each key", "p50", "p99"],
+        "A cold key: from the origin's answer to a waiter's, on another node if there is one",
+        ["Scene", "Origin calls for each key", "p50", "p99"],
     );
-    for status in [200, 404, 500] {
-        table.row(run(async move {
-            let (server, origin) = (Server::start(), Origin::new(Duration::from_millis(40)));
-            let nodes: Vec<_> = join(&server, 4).await.iter().map(|it| origin.behind(it)).collect();
-            let mut waits = Vec::new();
-            for round in 0..ROUNDS {
-                let ask = |turn: usize| {
-                    let (node, path) = (nodes[turn % 4].clone(), format!("/{status}/{round}"));
-                    tokio::spawn(async move {
-                        get(&node, &path).await;
-                        (turn % 4, Instant::now())
-                    })
-                };
-                let (calls, holder) = (origin.calls.count(), ask(0));
-                while origin.calls.count() == calls {
-                    sleep(Duration::from_millis(1)).await;
-                }
-                let ends = try_join_all((1..1000).map(ask).chain([holder])).await.unwrap();
-                let answered = *origin.answered.lock().unwrap();
-                waits.extend(ends.iter().filter(|end| end.0 != 0).map(|end| end.1 - answered));
-            }
-            let ([p50, p99], calls) = (p50_and_p99(waits), origin.calls.count() as f64);
-            [status.to_string(), (calls / ROUNDS as f64).to_string(), p50, p99]
-        }));
+    for (nodes, requests, status) in
+        [(4, 1000, 200), (4, 1000, 404), (4, 1000, 500), (4, 4, 200), (1, 1000, 200)]
+    {
+        let (calls, times) = run(async move {
+            let server = Server::start();
+            let shields = if nodes > 1 { join(&server, nodes).await } else { vec![Shield::http()] };
+            waits(&shields, requests, status).await
+        });
+        let fleet = if nodes > 1 { format!("{nodes} nodes") } else { "no Redis".to_owned() };
+        let [p50, p99] = p50_and_p99(times);
+        table.row([format!("{requests} requests, {fleet}, {status}"), calls.to_string(), p50, p99]);
     }
     table.print();
 }
@@ -169,14 +180,19 @@ fn invalidate() {
     table.print();
 }
 
-fn hit_time(node: &Stack, origin: &Origin) -> String {
+/// The two nodes' hits, timed in turns.
+fn hit_times(nodes: [&Stack; 2], origin: &Origin) -> [String; 2] {
+    const NAMES: [&str; 2] = ["tower-shield", "tower-shield, no Redis"];
     let mut race = Race::new();
-    let hit = |_| {
-        let node = node.clone();
-        async move |_| get(&node, "/200/hot").await
-    };
-    race.enter(Contender::new("tower-shield", hit).never_calling(&origin.calls));
-    race.run(Threads::One).of("tower-shield").unwrap().to_string()
+    for (name, node) in NAMES.into_iter().zip(nodes) {
+        let hit = move |_| {
+            let node = node.clone();
+            async move |_| get(&node, "/200/hot").await
+        };
+        race.enter(Contender::new(name, hit).never_calling(&origin.calls));
+    }
+    let timings = race.run(Threads::One);
+    NAMES.map(|name| timings.of(name).unwrap().to_string())
 }
 
 fn miss_times(node: &Stack, name: &'static str, misses: u32) -> String {
@@ -202,10 +218,12 @@ fn outage() {
 
     let mut table = Table::new(
         "One node as Redis fails, before an origin that answers at once (medians)",
-        ["Redis", "Hit in memory", "Miss"],
+        ["Redis", "Miss", "Hit in memory", "Hit in a shield with no Redis"],
     );
-    let mut row =
-        |state: &str, node, miss| table.row([state.to_owned(), hit_time(node, &origin), miss]);
+    let mut row = |state: &str, node, miss| {
+        let [hit, hit_alone] = hit_times([node, &alone], &origin);
+        table.row([state.to_owned(), miss, hit, hit_alone]);
+    };
     row("none", &alone, miss_times(&alone, "none", 2000));
     miss_times(&other, "stored", 2000);
     row("up, and has the value", &node, miss_times(&node, "stored", 2000));
