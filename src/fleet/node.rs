@@ -173,6 +173,10 @@ impl Node {
             let _ = timeout(self.redis.deadline, self.joined()).await;
             self.phase.send_replace(Phase::Started);
         }
+        self.is_in_step()
+    }
+
+    pub(super) fn is_in_step(&self) -> bool {
         self.link.is_up() && self.is_member() && !self.outbox.is_held_up()
     }
 

@@ -23,6 +23,8 @@ pub(crate) struct Trust {
     member_until: AtomicU64,
     /// Answers loaded up to here may have missed a change.
     doubted_through: AtomicU64,
+    /// When it last came back from a lapse.
+    rejoined: AtomicU64,
     strict: AtomicBool,
     renewals: Arc<Semaphore>,
 }
@@ -33,6 +35,7 @@ impl Trust {
             zero: Instant::now(),
             member_until: ALWAYS.into(),
             doubted_through: 0.into(),
+            rejoined: 0.into(),
             strict: false.into(),
             renewals: Arc::new(Semaphore::new(RENEWALS)),
         }
@@ -63,7 +66,10 @@ impl Trust {
         if load.seq > request.seq && load.at >= request.at {
             return Standing::Confirmed;
         }
-        self.standing(load.seq, now)
+        let standing = self.standing(load.seq, now);
+        // A change that returned before the request began may have been applied only since.
+        let spans_a_lapse = request.seq.max(load.seq).0 < self.rejoined.load(Ordering::SeqCst);
+        if spans_a_lapse { Standing::Unconfirmed } else { standing }
     }
 
     /// Whether an unconfirmed answer counts as a miss.
@@ -83,6 +89,10 @@ impl Trust {
 impl Trust {
     pub(crate) fn set_member_until(&self, end: Instant) {
         self.member_until.store(self.nanos(end), Ordering::SeqCst);
+    }
+
+    pub(crate) fn rejoin_at(&self, seq: Seq) {
+        self.rejoined.store(seq.0, Ordering::SeqCst);
     }
 
     pub(crate) fn doubt_through(&self, seq: Seq) {

@@ -234,3 +234,21 @@ async fn redis_being_down_at_the_start_is_an_outage_and_not_an_error() {
     node.until_current(&origin, "/1").await;
     assert!(!known.stats().live, "ids may have been announced to a Redis that has since died");
 }
+
+#[tokio::test]
+async fn a_request_that_joined_an_old_load_during_a_lapse_is_not_confirmed_by_the_return() {
+    let (_server, origin, [a, b], cable) = cabled_pair(|redis| redis).await;
+    origin.hold(1);
+    let _old_load = b.spawn_get("/row");
+    origin.until_called(1).await;
+    cable.set(State::Cut);
+    a.write(&origin, "/row").await;
+    let later = b.spawn_get("/row");
+    tokio::task::yield_now().await;
+
+    cable.set(State::Whole);
+    soon(b.shield.joined()).await;
+    origin.release();
+    let read = later.await.unwrap();
+    assert!(read.version == Some(1) || !read.is_confirmed(), "{read:?}");
+}

@@ -283,3 +283,12 @@ async fn namespaces_share_nothing() {
         assert_eq!(node.get("/row").await.served.outcome, Outcome::Loaded);
     }
 }
+
+#[tokio::test]
+async fn two_presets_on_one_path_take_one_lease() {
+    let (_server, origin, [Node { shield, .. }]) = fleet().await;
+    let preset = || ShieldLayer::new(&shield, TTL);
+    let node = Node::new(&shield, preset().layer(preset().layer(origin.service())));
+    assert_eq!(node.get("/row").await.summary(), (Some(0), Outcome::Loaded));
+    assert_eq!(node.stats().loads, 1);
+}

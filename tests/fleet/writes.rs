@@ -251,3 +251,32 @@ async fn a_batch_too_large_for_the_queue_becomes_a_clear_and_a_reload() {
     assert_eq!(reader.get("/row").await.version, Some(1));
     assert_eq!(reader.get("/69999").await.status, 200);
 }
+
+#[tokio::test]
+async fn a_change_holds_for_a_node_that_joins_after_its_entry_is_trimmed() {
+    let (server, origin, [writer]) = fleet().await;
+    for path in ["/cleared", "/invalidated"] {
+        writer.get(path).await;
+        origin.write(path);
+        let batch = writer.shield.batch();
+        let batch = if path == "/cleared" { batch.clear() } else { batch.invalidate(path) };
+        soon(batch.apply()).await.unwrap();
+        writer.write(&origin, "/other").await;
+        server.run(&format!("XTRIM {LOG} MAXLEN 1"));
+
+        let newcomer = Node::join(steady(open(&server.url())), &origin).await;
+        assert_eq!(newcomer.get(path).await.summary(), (Some(1), Outcome::Loaded), "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_change_that_fails_holds_on_its_node_despite_a_read_in_between() {
+    let (server, origin, [node]) = fleet().await;
+    node.get("/row").await;
+    origin.write("/row");
+    server.run("CONFIG SET maxmemory 1");
+    let (invalidated, between) = tokio::join!(node.shield.invalidate("/row"), node.get("/row"));
+    invalidated.unwrap_err();
+    assert_eq!(between.summary(), (Some(0), Outcome::Hit));
+    assert_eq!(node.get("/row").await.version, Some(1));
+}

@@ -24,13 +24,15 @@ impl Fault {
 
 impl From<RedisError> for Fault {
     fn from(error: RedisError) -> Self {
-        use ServerErrorKind::{NoPerm, ResponseError};
+        use ServerErrorKind::{NoPerm, ResponseError, TryAgain};
         match error.kind() {
             // The error's own text would quote the reply, which may be somebody's answer.
             ErrorKind::Parse | ErrorKind::UnexpectedReturnType => {
                 Self::Rejected("a reply had an unexpected form".to_owned())
             }
-            ErrorKind::Server(ResponseError | NoPerm) => Self::Rejected(error.to_string()),
+            ErrorKind::Server(ResponseError | NoPerm | TryAgain) => {
+                Self::Rejected(error.to_string())
+            }
             ErrorKind::Extension if error.code() != Some("BUSY") => {
                 Self::Rejected(error.to_string())
             }

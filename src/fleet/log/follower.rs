@@ -131,6 +131,9 @@ impl Follower {
             hub.trust.doubt_through(hub.ledger.tick().seq);
             self.has_joined = true;
         }
+        if hub.trust.has_lapsed(Instant::now) {
+            hub.trust.rejoin_at(hub.ledger.tick().seq);
+        }
         hub.trust.set_member_until(until);
         self.node.phase.send_replace(Phase::Started);
     }

@@ -25,7 +25,7 @@ type Caller = oneshot::Sender<Result<(), InvalidateError>>;
 pub(in crate::fleet) struct Outbox {
     queue: Mutex<Queue>,
     filled: Notify,
-    /// Why the queue is held up, from a failure until it is empty again.
+    /// Why the queue is held up, from a failure until the changes that it made late are sent.
     holdup: watch::Sender<Option<String>>,
 }
 
@@ -38,6 +38,8 @@ pub(in crate::fleet) struct Receipt {
 struct Queue {
     items: VecDeque<Item>,
     in_flight: usize,
+    /// How many more must be sent before no change that was reported late is left.
+    late: usize,
 }
 
 enum Item {
@@ -107,7 +109,7 @@ impl Queue {
                 change => kept.push_back(change),
             }
         }
-        (self.items, self.in_flight) = (kept, 0);
+        (self.late, self.items, self.in_flight) = (kept.len(), kept, 0);
         callers.into_iter().for_each(|caller| drop(caller.send(unconfirmed(cause))));
     }
 }
@@ -119,7 +121,10 @@ impl Outbox {
         let mut queue = self.queue.lock();
         queue.items.extend(changes.into_iter().map(Item::Change));
         match &*self.holdup.borrow() {
-            Some(cause) if !node.link.is_up() => drop(caller.send(unconfirmed(cause))),
+            Some(cause) if !node.link.is_up() => {
+                queue.late = queue.in_flight + queue.items.len();
+                let _ = caller.send(unconfirmed(cause));
+            }
             _ => queue.items.push_back(Item::Caller(caller)),
         }
         if queue.items.len() > ROOM {
@@ -144,6 +149,32 @@ impl Outbox {
         let _ = self.holdup.subscribe().wait_for(Option::is_none).await;
     }
 
+    fn count_sent(&self, changes: usize) {
+        let mut queue = self.queue.lock();
+        queue.late = queue.late.saturating_sub(changes);
+        if queue.late == 0 {
+            self.holdup.send_if_modified(|holdup| holdup.take().is_some());
+        }
+    }
+
+    /// A read may have fetched the old value since, and no entry is coming soon to void its copy.
+    fn apply_again(&self, node: &Node, in_flight: &[Change]) {
+        let Some(hub) = node.hub.upgrade() else { return };
+        let mut changes = in_flight.to_vec();
+        changes.extend(self.queue.lock().items.iter().filter_map(|item| match item {
+            Item::Change(change) => Some(*change),
+            Item::Caller(_) => None,
+        }));
+        for change in changes {
+            if !matches!(
+                change,
+                Change::OpenGuard { .. } | Change::Announce(_) | Change::ReloadGates
+            ) {
+                hub.apply(change);
+            }
+        }
+    }
+
     pub(in crate::fleet) async fn run(&self, node: &Node) {
         loop {
             let (changes, callers) = self.queue.lock().take_entry();
@@ -152,7 +183,11 @@ impl Outbox {
                 self.filled.notified().await;
                 continue;
             }
-            match Confirmation::send(node, &changes).await {
+            let sent = Confirmation::send(node, &changes).await;
+            if sent.is_ok() {
+                self.count_sent(changes.len());
+            }
+            match sent {
                 Ok(_) if callers.is_empty() => {}
                 Ok(confirmation) => drop(tokio::spawn(async {
                     confirmation.wait().await;
@@ -160,7 +195,9 @@ impl Outbox {
                 })),
                 Err(fault) => {
                     let cause = fault.to_string();
-                    self.holdup.send_replace(Some(cause.clone()));
+                    if self.holdup.send_replace(Some(cause.clone())).is_none() {
+                        self.apply_again(node, &changes);
+                    }
                     self.queue.lock().put_back(changes, callers, &cause);
                     sleep(RETRY_PAUSE).await;
                 }

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     Class, Protocol,
-    fleet::{log::Currency, mail::Address, node::Node},
-    shield::TermRule,
+    fleet::{log::Currency, mail::Address, names::Token, node::Node},
+    shield::{Digest, TermRule},
     stack::{Call, Duty, Keeper, Onward, Purpose, Reply, Shortcut, Stage},
     time::after,
 };
@@ -25,6 +25,11 @@ const ROUNDS: usize = 8;
 const POLL: Duration = Duration::from_millis(250);
 /// Two readings of one value's age differ by about a round trip.
 const CLEARLY_NEWER: Duration = Duration::from_millis(5);
+
+tokio::task_local! {
+    /// What a stage further out is serving. One further in would wait for that stage's own lease.
+    static SERVING: (Token, Digest);
+}
 
 pub(in crate::fleet) struct Shared<P: Protocol> {
     node: Arc<Node>,
@@ -88,7 +93,7 @@ impl<P: Portable> Shared<P> {
             let ledger = &call.hub().ledger;
             let lookup = Lookup { flag: ledger.resource_flag(call.resource), began: ledger.tick() };
             // A flag that is void from the start means a write guard.
-            if !lookup.flag.was_live_at(call.started.seq) || !self.node.is_member() {
+            if !lookup.flag.was_live_at(call.started.seq) || !self.node.is_in_step() {
                 return None;
             }
             match claim.fetch(lease).await.ok()? {
@@ -210,11 +215,12 @@ impl<P: Portable> Stage<P> for Shared<P> {
         call: &'a mut Call<P>,
         onward: Onward<'a, P>,
     ) -> BoxFuture<'a, Reply<P>> {
-        if call.role.key().is_some() {
-            Box::pin(self.share(call, onward))
-        } else {
-            onward.run(call)
+        let serving = (self.node.id, call.resource);
+        if call.role.key().is_none() || SERVING.try_with(|outer| *outer == serving).unwrap_or(false)
+        {
+            return onward.run(call);
         }
+        Box::pin(SERVING.scope(serving, self.share(call, onward)))
     }
 
     fn shortcut(&self) -> Shortcut {
