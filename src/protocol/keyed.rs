@@ -261,9 +261,14 @@ where
 
     #[inline]
     fn refuse(&self, error: Error, _: Option<Note>) -> Result<Res, Error> {
-        match (&self.absent, error.kind()) {
+        Err(error)
+    }
+
+    #[inline]
+    fn turn_away(&self, kind: ErrorKind, _: Option<Note>) -> Result<Res, Error> {
+        match (&self.absent, kind) {
             (Some(absent), ErrorKind::Absent) => Ok(absent.clone()),
-            _ => Err(error),
+            _ => Err(Error::new(kind)),
         }
     }
 }

@@ -22,7 +22,7 @@ pub use self::{
     verdict::Class,
 };
 use crate::{
-    Bypass, Error, InvalidateError,
+    Bypass, Error, ErrorKind, InvalidateError,
     shield::{Digest, Subject},
 };
 
@@ -72,6 +72,18 @@ pub trait Protocol: Sized + Send + Sync + 'static {
 
     #[doc(hidden)]
     fn from_fallback(fallback: Self::Fallback) -> Self::Answer;
+
+    /// The request as a shared load shows it to the origin, if that differs.
+    #[doc(hidden)]
+    fn as_shared(&self, _asked: &Self::Asked) -> Option<Self::Asked> {
+        None
+    }
+
+    /// Whether a fallback is plainly meant for one caller.
+    #[doc(hidden)]
+    fn is_personal(_fallback: &Self::Answer) -> bool {
+        false
+    }
 
     /// How long this caller is willing to wait.
     #[doc(hidden)]
@@ -179,6 +191,12 @@ pub trait Returns<Res, Err>: Protocol {
 
     #[doc(hidden)]
     fn refuse(&self, error: Error, note: Option<Note>) -> Output<Self, Res, Err>;
+
+    /// The gate's refusal.
+    #[doc(hidden)]
+    fn turn_away(&self, kind: ErrorKind, note: Option<Note>) -> Output<Self, Res, Err> {
+        self.refuse(Error::new(kind), note)
+    }
 
     /// Finishes a response that came from below. `shared_for` is the request, if it was sent
     /// without what concerns one caller.

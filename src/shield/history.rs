@@ -11,31 +11,47 @@ use crate::time::after;
 /// Subjects per generation, in each of the ledger's shards.
 const GENERATION: usize = 512;
 
+/// How many invalidations of one subject within a replica lag are told apart.
+const VOIDINGS: usize = 4;
+
 /// The latest changes to a subject.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Mark {
     pub(super) voided: Seq,
     pub(super) expired: Seq,
-    pub(super) voided_at: Option<Instant>,
-    pub(super) expired_at: Option<Instant>,
+    /// Latest first.
+    voided_at: [Option<Instant>; VOIDINGS],
+    expired_at: Option<Instant>,
 }
 
 impl Mark {
+    pub(super) fn voided(seq: Seq, at: Instant) -> Self {
+        let mut mark = Self { voided: seq, ..Self::default() };
+        mark.voided_at[0] = Some(at);
+        mark
+    }
+
+    pub(super) fn expired(seq: Seq, at: Instant) -> Self {
+        Self { expired: seq, expired_at: Some(at), ..Self::default() }
+    }
+
     /// When the first replica lag that a load began within is over.
     pub(super) fn lag_ends(self, began: Moment, lag: Duration) -> Option<Instant> {
-        // An invalidation during the load has replaced the time of any before it.
-        if self.voided > began.seq {
+        let open = |at: Option<Instant>| Some(after(at?, lag)).filter(|&end| began.at < end);
+        // Either way an earlier lag may have been pushed out of the list.
+        if self.voided > began.seq || open(self.voided_at[VOIDINGS - 1]).is_some() {
             return Some(began.at);
         }
-        let ends = [self.voided_at, self.expired_at].into_iter().flatten().map(|at| after(at, lag));
-        ends.filter(|&end| began.at < end).min()
+        self.voided_at.into_iter().chain([self.expired_at]).filter_map(open).min()
     }
 
     fn merge(self, other: Self) -> Self {
+        let mut both = [self.voided_at, other.voided_at];
+        both.as_flattened_mut().sort_unstable_by(|a, b| b.cmp(a));
         Self {
             voided: self.voided.max(other.voided),
             expired: self.expired.max(other.expired),
-            voided_at: self.voided_at.max(other.voided_at),
+            voided_at: both[0],
             expired_at: self.expired_at.max(other.expired_at),
         }
     }

@@ -60,7 +60,7 @@ impl Shard {
     fn drop_lapsed_guards(&mut self, now: Instant) {
         self.guards.retain(|&resource, leases| {
             for (_, end) in leases.extract_if(|_, end| *end <= now) {
-                self.history.record(resource, Mark { voided_at: Some(end), ..Mark::default() });
+                self.history.record(resource, Mark::voided(Seq::default(), end));
             }
             !leases.is_empty()
         });
@@ -141,11 +141,7 @@ impl Ledger {
     pub(crate) fn expire(&self, subject: Subject) {
         let mut shard = self.home(subject.digest()).lock();
         let Moment { seq, at } = self.tick();
-        self.record(
-            &mut shard,
-            subject,
-            Mark { expired: seq, expired_at: Some(at), ..Mark::default() },
-        );
+        self.record(&mut shard, subject, Mark::expired(seq, at));
         let flag = shard.flags.get(&subject.digest()).and_then(Weak::upgrade);
         // Dropping a live flag takes its shard's lock.
         drop(shard);
@@ -159,7 +155,7 @@ impl Ledger {
         for home in &self.shards {
             let mut shard = home.lock();
             let Moment { seq, at } = self.tick();
-            let mark = Mark { voided: seq, voided_at: Some(at), ..Mark::default() };
+            let mark = Mark::voided(seq, at);
             shard.history.record_for_everything(mark);
             for flag in shard.flags.drain().filter_map(|(_, flag)| flag.upgrade()) {
                 flag.void(seq);
@@ -189,7 +185,7 @@ impl Ledger {
 
     fn void(&self, shard: &mut Shard, subject: Subject) {
         let Moment { seq, at } = self.tick();
-        self.record(shard, subject, Mark { voided: seq, voided_at: Some(at), ..Mark::default() });
+        self.record(shard, subject, Mark::voided(seq, at));
         if let Some(flag) = shard.flags.remove(&subject.digest()).and_then(|flag| flag.upgrade()) {
             flag.void(seq);
         }

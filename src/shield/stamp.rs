@@ -37,7 +37,7 @@ impl Stamp {
     /// the request began doesn't count against it.
     pub(crate) fn was_good_at(&self, start: Moment) -> bool {
         self.flags().all(|flag| flag.was_live_at(start.seq))
-            && self.lag_ends.is_none_or(|end| start.at < end)
+            && self.lag_ends.is_none_or(|end| start.at < end || start.seq < self.began.seq)
     }
 
     /// `end`, or the end of the replica lag if that is sooner.

@@ -154,16 +154,17 @@ impl<P: Protocol> Stack<P> {
     #[inline(always)]
     fn hit<'g>(&self, entry: &'g Entry<P>, head: P::Head<'_>) -> Option<Hit<'g, P>> {
         let (hub, now) = (self.shield.hub(), Instant::now());
+        // Before the flags: a node applies what it missed, and only then counts as a member again.
+        let standing = match hub.fleet.get() {
+            Some(_) => hub.trust.standing(entry.stamp.seq(), now),
+            None => Standing::Confirmed,
+        };
         if now >= entry.refresh_at
             || !entry.is_current(&hub.ledger)
             || !P::fits(&entry.payload, Caller::Present(head))
         {
             return None;
         }
-        let standing = match hub.fleet.get() {
-            Some(_) => hub.trust.standing(entry.stamp.seq(), now),
-            None => Standing::Confirmed,
-        };
         // Out of touch with its fleet, a node has no way to confirm, and keeps its speed.
         if standing == Standing::Unconfirmed
             && (hub.trust.is_strict() || !hub.trust.has_lapsed(|| now))

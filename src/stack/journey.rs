@@ -187,6 +187,9 @@ fn respond<P: Returns<Res, Err>, Res, Err>(
             Ok(P::replay(&answer.payload, caller, Age { born: answer.born(), now }, note))
         }
         Content::Fallback(answer) => Ok(P::replay(&answer, caller, Age { born: now, now }, note)),
+        Content::Error(error) if reply.outcome == Outcome::Gated => {
+            protocol.turn_away(error.kind(), note)
+        }
         Content::Error(error) => protocol.refuse(error, note),
         Content::Nothing(_) => protocol.refuse(Error::new(ErrorKind::Lost), note),
     }

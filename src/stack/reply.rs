@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Class, Error, Outcome, Served,
+    Class, Error, ErrorKind, Outcome, Served,
     protocol::{Protocol, Unkept},
     store::{Answer, Kept, Term},
 };
@@ -14,6 +14,7 @@ pub(crate) struct Reply<P: Protocol> {
     pub(crate) content: Content<P>,
     /// The deadline of the copy that it came from or went into. No outer copy may outlast it.
     pub(crate) term: Option<Term>,
+    /// When the origin, or its limit, will take another call.
     pub(crate) retry_after: Option<Duration>,
     pub(crate) delivery: Delivery,
 }
@@ -55,7 +56,13 @@ impl<P: Protocol> Reply<P> {
 
     /// A refusal concerns one call: it is neither stored nor shared.
     pub(crate) fn refusal(outcome: Outcome, error: Error) -> Self {
-        Self::new(outcome, Class::Personal, Content::Error(error))
+        let retry_after = error.retry_after().filter(|_| error.kind() == ErrorKind::OverLimit);
+        Self { retry_after, ..Self::new(outcome, Class::Personal, Content::Error(error)) }
+    }
+
+    /// Stands in for a failure or a refusal, and keeps its word on when to try again.
+    pub(crate) fn in_place_of(self, other: &Self) -> Self {
+        Self { retry_after: other.retry_after, ..self }
     }
 
     pub(crate) fn failure(error: Error) -> Self {

@@ -10,7 +10,7 @@ use tower::Service;
 
 use super::{ResponseFuture, Screening, Stack, front::Glance, journey, relay::Witness};
 use crate::{
-    Bypass, Error, Outcome,
+    Bypass, Outcome,
     protocol::{Accepts, Arrival, Intent, Note, Output, Protocol, Returns},
 };
 
@@ -87,7 +87,7 @@ where
         }
         Glance::Refuse(kind) => {
             let witness = Witness::counted(hub, Outcome::Gated);
-            let refusal = protocol.refuse(Error::new(kind), Some(Note::of(Outcome::Gated)));
+            let refusal = protocol.turn_away(kind, Some(Note::of(Outcome::Gated)));
             return ResponseFuture::answered(refusal, Some(witness));
         }
         Glance::Pass(bypass) => Way::Pass(intent, bypass),

@@ -48,6 +48,6 @@ impl<P: Protocol> Answer<P> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Term {
     pub(crate) until: Instant,
-    /// The TTL of the layer that set it, before jitter; zero if no layer has one.
+    /// The TTL of the layer that set it, before jitter. It is the default stale window too.
     pub(crate) ttl: Duration,
 }

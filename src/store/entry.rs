@@ -30,6 +30,9 @@ const COUNTED_HITS: u8 = 4;
 /// What moka, the slots, the flag and the allocator spend on an entry, beyond its own size.
 const BOOKKEEPING: usize = 520;
 
+/// A tag's flag and its row in the ledger, should no other entry share them.
+const PER_TAG: usize = 128;
+
 /// It holds its answer by value, with what a hit reads at the front: most of a hit's time goes
 /// to waiting for memory.
 #[repr(C)]
@@ -65,8 +68,11 @@ impl<P: Protocol> Entry<P> {
         (term, refresh_at): (Term, Instant),
         place: Place,
     ) -> Self {
-        let weight =
-            BOOKKEEPING + size_of::<Self>() + key_size::<P::Probe>(key.borrow()) + answer.weight;
+        let weight = BOOKKEEPING
+            + size_of::<Self>()
+            + key_size::<P::Probe>(key.borrow())
+            + answer.weight
+            + PER_TAG * answer.stamp.tags.len();
         Self {
             key,
             refresh_at,

@@ -108,8 +108,10 @@ impl<P: Protocol> Store<P> {
                 {
                     return;
                 }
-                if place == Place::Nursery && old.place.is(Place::Main) {
-                    place = Place::Main;
+                if let (Place::Nursery, won @ (Place::Main | Place::Pinned)) =
+                    (place, old.place.get())
+                {
+                    place = won;
                 }
             }
             (None, Some(family)) => self.make_room_in_family(family, probe, counters, &guard),
@@ -150,7 +152,10 @@ impl<P: Protocol> Store<P> {
         let member = |&slot: &Slot| Some((slot, self.slots.get(slot, guard)?));
         let (newest, victim) = self.slots.with_family(family, |slots| {
             let victim = (slots.len() >= self.max_variants).then(|| {
-                let (members, now) = (|| slots.iter().filter_map(member), Instant::now());
+                let members = || {
+                    slots.iter().filter_map(member).filter(|(_, it)| !it.place.is(Place::Pinned))
+                };
+                let now = Instant::now();
                 members().find(|(_, entry)| !entry.is_in_use(now)).or_else(|| members().next())
             });
             (slots.last().and_then(member), victim.flatten())

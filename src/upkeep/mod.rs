@@ -11,10 +11,7 @@ pub use self::{
     pin::Pinned,
     warm::{WarmProgress, WarmReport, Warmer},
 };
-use crate::{
-    Bypass, Class, ErrorKind, Outcome, Protocol, Shield,
-    stack::{Content, Purpose},
-};
+use crate::{Bypass, Class, Outcome, Protocol, Shield, stack::Purpose};
 
 /// Why a request sent to warm or pin a key left no fresh answer behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,18 +49,15 @@ async fn fill<P: Protocol, S: Service<Req>, Req>(
         (Outcome::Loaded | Outcome::Coalesced, Class::Found | Class::Absent) => Ok(()),
         (Outcome::Loaded | Outcome::Coalesced, Class::Failure) => Err(Unfilled::Failure),
         (Outcome::Loaded | Outcome::Coalesced, _) => Err(Unfilled::Private),
-        (Outcome::Stale | Outcome::Fallback, _) => Err(Unfilled::StoodIn),
+        (Outcome::Stale | Outcome::Fallback, _) if reply.retry_after.is_none() => {
+            Err(Unfilled::StoodIn)
+        }
         (Outcome::Gated, _) => Err(Unfilled::Gated),
         (Outcome::Bypassed(why), _) => Err(Unfilled::Bypassed(why)),
         (Outcome::Write, _) => Err(Unfilled::NotARead),
-        (Outcome::Refused, _) => Err(Unfilled::Refused {
-            retry_after: match reply.content {
-                Content::Error(error) if error.kind() == ErrorKind::OverLimit => {
-                    error.retry_after()
-                }
-                _ => None,
-            },
-        }),
+        (Outcome::Refused | Outcome::Stale | Outcome::Fallback, _) => {
+            Err(Unfilled::Refused { retry_after: reply.retry_after })
+        }
     }
 }
 

@@ -100,3 +100,15 @@ async fn errors_that_are_the_callers_fault_do_not_open_it() {
     trip(&origin, &service).await;
     assert_eq!(kind(&service).await, Some(ErrorKind::Origin));
 }
+
+#[tokio::test(start_paused = true)]
+async fn loads_that_hang_until_they_are_cut_off_open_it() {
+    let limit = Limit::new(100, secs(1)).burst(1).queue(secs(1));
+    let (_, origin, service) = preset_with(|layer| layer.limit(&limit));
+    origin.set_latency(secs(3600));
+    for id in 0..25 {
+        service.start(id).await.abort();
+    }
+    sleep(secs(11)).await;
+    assert_eq!(kind(&service).await, Some(ErrorKind::BreakerOpen));
+}

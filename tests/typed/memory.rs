@@ -79,3 +79,15 @@ async fn values_are_weighed_and_what_is_over_a_limit_passes_through() {
     }
     assert!(shield.stats().entries <= 40);
 }
+
+#[tokio::test(start_paused = true)]
+async fn tags_count_against_the_budget() {
+    let many_tags = Keyed::new(|id: &u64| *id)
+        .tags(|id, _| (0..1000).map(|tag| format!("{id}:{tag}")).collect());
+    let shield = Shield::builder(many_tags).found_budget(MIB).build();
+    let service = ShieldLayer::new(&shield, TTL).layer(Origin::new());
+    for id in 0..100 {
+        service.read(id).await;
+    }
+    assert!(shield.stats().entries <= 10);
+}

@@ -207,3 +207,19 @@ async fn a_hit_needs_no_permit_and_a_miss_and_a_refresh_get_one() {
     shield.idle().await;
     assert_eq!(service.read(1).await, Some(2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn another_shields_refusal_is_a_failure_for_waiters_too() {
+    let known = KnownIds::<u64>::new(100);
+    known.load([0]);
+    let other = tower_shield::Shield::keyed(|id: &u64| *id);
+    let refusing = BloomGateLayer::new(&other, &known, |&id| Some(id)).layer(Origin::new());
+    let service = CoalesceLayer::new(&shield()).layer(service_fn(move |id| {
+        let refusing = refusing.clone();
+        async move {
+            sleep(millis(10)).await;
+            refusing.oneshot(id).await
+        }
+    }));
+    assert!(finish(service.start_many(1, 3).await).await.iter().all(Result::is_err));
+}

@@ -216,3 +216,11 @@ async fn a_soft_timeout_gives_a_quick_load_and_never_an_invalidated_copy() {
     shield.invalidate(1).await.unwrap();
     assert_eq!(service.read(1).await, Some(3));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_whose_own_ttl_is_zero_is_never_served_again() {
+    let (_, origin, service) = preset_with(|layer| layer.ttl_by(|_| Some(Duration::ZERO)));
+    service.read(1).await;
+    origin.fail();
+    assert!(service.try_read(1).await.is_err());
+}

@@ -88,3 +88,20 @@ async fn a_pin_survives_a_panic_and_ends_when_it_is_dropped() {
     sleep(TTL).await;
     assert_eq!(origin.calls(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn warming_waits_for_the_limit_although_a_fallback_would_answer() {
+    let (shield, _, service) =
+        preset_with(|layer| layer.rate_limit(50, secs(1)).fallback(|_| Some(None)));
+    assert_eq!(shield.warm(service, |&id| id).run(0..200).await.warmed, 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pinned_key_stays_pinned_when_a_caller_reloads_it() {
+    let (shield, _, service) = preset();
+    let pinned = shield.pin(service.clone(), secs(10), || 1);
+    pinned.latest().await.unwrap();
+    shield.invalidate(1).await.unwrap();
+    service.read(1).await;
+    assert_eq!(shield.stats().found_bytes, 0);
+}

@@ -199,3 +199,20 @@ async fn after_the_lag_nobody_gets_a_lagging_answer_from_a_load_or_as_stale() {
     replica.fail();
     assert!(service.try_read(3).await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_later_write_does_not_prolong_the_lag_of_an_earlier_one() {
+    for later_writes in [1, 10] {
+        let (shield, replica) = (builder().replica_lag(LAG).build(), Origin::new());
+        let service = ShieldLayer::new(&shield, TTL).layer(replica.clone());
+        shield.invalidate(1).await.unwrap();
+        sleep(millis(400)).await;
+        for _ in 0..later_writes {
+            shield.invalidate(1).await.unwrap();
+        }
+        assert_eq!(service.read(1).await, Some(1));
+        replica.write(1, 2);
+        sleep(millis(100)).await;
+        assert_eq!(service.read(1).await, Some(2));
+    }
+}

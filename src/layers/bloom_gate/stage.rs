@@ -129,7 +129,8 @@ impl<P: Protocol> Stage<P> for Gate<P> {
         let Some((set, id)) = self.ids.as_ref().and_then(|(set, id)| Some((set, id(head)?))) else {
             return Screening::Pass;
         };
-        if set.may_contain(id) || self.is_open() {
+        // In this order: a node hears what it missed, and only then shuts its gate again.
+        if self.is_open() || set.may_contain(id) {
             Screening::Pass
         } else if self.audit.as_ref().is_some_and(|audit| audit.is_due()) {
             Screening::Audit(id)

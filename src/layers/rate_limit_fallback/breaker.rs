@@ -68,7 +68,8 @@ impl Breaker {
         Self { open_for: above_zero("open_for", rest), ..self }
     }
 
-    /// A call that takes this long counts as failed, even if it succeeds or is cancelled then.
+    /// A call that takes this long counts as failed even if it succeeds, and so does one that is
+    /// cancelled after half as long.
     #[track_caller]
     pub fn slow_call(self, threshold: Duration) -> Self {
         Self { slow_call: above_zero("slow_call", threshold), ..self }
@@ -107,7 +108,8 @@ pub(super) struct Attempt<'a> {
     circuit: &'a Circuit,
     is_probe: bool,
     sent: Option<Instant>,
-    pub(super) health: Health,
+    /// Unset if the call was cancelled.
+    pub(super) health: Option<Health>,
 }
 
 impl Circuit {
@@ -129,7 +131,7 @@ impl Circuit {
             *next_probe = after(now, self.settings.open_for);
         }
         let is_probe = matches!(*state, State::Open { .. });
-        Ok(Attempt { circuit: self, is_probe, sent: None, health: Health::Unknown })
+        Ok(Attempt { circuit: self, is_probe, sent: None, health: None })
     }
 
     fn record(&self, is_probe: bool, health: Health, now: Instant) {
@@ -191,9 +193,15 @@ impl Attempt<'_> {
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         let now = Instant::now();
+        // A deadline that began before this call did cancels it a little early.
+        let share = if self.health.is_some() { 1 } else { 2 };
         let went_wrong =
-            |sent| now - sent >= self.circuit.settings.slow_call || thread::panicking();
-        let health = if self.sent.is_some_and(went_wrong) { Health::Bad } else { self.health };
+            |sent| now - sent >= self.circuit.settings.slow_call / share || thread::panicking();
+        let health = if self.sent.is_some_and(went_wrong) {
+            Health::Bad
+        } else {
+            self.health.unwrap_or(Health::Unknown)
+        };
         self.circuit.record(self.is_probe, health, now);
     }
 }

@@ -72,7 +72,8 @@ impl<P: Protocol> RateLimitFallbackLayer<P> {
     }
 
     /// Makes the answer for a read that the origin can't serve and that has no stale copy, or
-    /// declines with `None`. It is never stored.
+    /// declines with `None`. It is never stored, but callers who waited for the same failed load
+    /// share it, unless it sets a cookie.
     ///
     /// For HTTP it takes the request and returns a `Response<Bytes>`; for a typed service it
     /// takes the key and returns a response.

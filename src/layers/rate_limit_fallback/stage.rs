@@ -73,10 +73,11 @@ impl<P: Protocol> Bound<P> {
         if let Some(copy) = &copy
             && let Some(stale) = self.stale(call, copy)
         {
-            if reply.class == Class::Failure {
+            // With no cache further out, every request is meant to try the origin.
+            if reply.class == Class::Failure && call.keeper.is_some() {
                 copy.rest(Instant::now());
             }
-            return stale;
+            return stale.in_place_of(&reply);
         }
         self.fall_back(call, reply)
     }
@@ -97,7 +98,7 @@ impl<P: Protocol> Bound<P> {
         }
         let reply = onward.run(call).await;
         if let Some(attempt) = &mut attempt {
-            attempt.health = health(&reply);
+            attempt.health = Some(health(&reply));
         }
         if let (Some(limit), Some(pause)) = (&self.limit, reply.retry_after) {
             limit.hear_retry_after(pause);
@@ -114,31 +115,31 @@ impl<P: Protocol> Bound<P> {
             return call.drop_superseded(self.layer, Class::Found, reply);
         };
         let term = reply.term.unwrap_or_else(|| {
-            let ttl = call.keeper.as_ref().map_or(Duration::ZERO, Keeper::ttl);
-            Term { until: answer.deadline(answer.limits.shorten(ttl)), ttl }
+            let ttl = call.keeper.as_ref().map(Keeper::ttl);
+            let life = answer.limits.shorten(ttl.unwrap_or_default());
+            Term { until: answer.deadline(life), ttl: ttl.unwrap_or(WINDOW_ALONE) }
         });
         call.keep(self.layer, answer, term, term.until);
     }
 
     fn stale(&self, call: &Call<P>, copy: &Kept<P>) -> Option<Reply<P>> {
-        let usual = if copy.term.ttl.is_zero() { WINDOW_ALONE } else { copy.term.ttl };
         let now = Instant::now();
-        let until = copy.stale_until(self.stale_window.unwrap_or(usual), now)?;
+        let until = copy.stale_until(self.stale_window.unwrap_or(copy.term.ttl), now)?;
         call.trusts(&copy.answer, now).then(|| Reply::stale(copy, until))
     }
 
     fn fall_back(&self, call: &Call<P>, reply: Reply<P>) -> Reply<P> {
         let is_read = matches!(call.intent, Intent::Read | Intent::Peek);
-        let Some(made) = self.fallback.as_ref().filter(|_| is_read).and_then(|it| it(&call.asked))
+        let Some(fallback) = self.fallback.as_ref().filter(|_| is_read) else { return reply };
+        // Those who wait get it too, so it sees no more of the request than the origin would.
+        let shared = call.fills().then(|| call.shield.protocol().as_shared(&call.asked)).flatten();
+        let Some(made) = fallback(shared.as_ref().unwrap_or(&call.asked)).map(P::from_fallback)
         else {
             return reply;
         };
         // It keeps the class of what it stands in for, so it is never stored.
-        Reply::new(
-            Outcome::Fallback,
-            reply.class,
-            Content::Fallback(Arc::new(P::from_fallback(made))),
-        )
+        let class = if P::is_personal(&made) { Class::Personal } else { reply.class };
+        Reply::new(Outcome::Fallback, class, Content::Fallback(Arc::new(made))).in_place_of(&reply)
     }
 }
 

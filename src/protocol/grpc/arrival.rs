@@ -50,7 +50,7 @@ impl Grpc {
             return Arrival::Whole(Held { request, body });
         }
         match poll_next(&mut body, &mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(first) => request.begin(first, body),
+            Poll::Ready(first) => request.begin(first, body, intent),
             Poll::Pending => Arrival::Pending(Box::pin(request.await_first(body, intent))),
         }
     }
@@ -65,14 +65,14 @@ impl Request {
             _ => timeout(PATIENCE, first).await,
         };
         let Ok(first) = first else { return Held { request: self, body } };
-        match self.begin(first, body) {
+        match self.begin(first, body, intent) {
             Arrival::Whole(held) => held,
             Arrival::Pending(rest) => rest.await,
         }
     }
 
     #[inline]
-    fn begin(self, first: Next, mut body: TonicBody) -> Arrival<Held> {
+    fn begin(self, first: Next, mut body: TonicBody, intent: Intent) -> Arrival<Held> {
         let mut read = match data_of(first) {
             Ok(data) => data,
             Err(end) => return Arrival::Whole(self.unread(ended(Bytes::new(), end))),
@@ -89,14 +89,19 @@ impl Request {
                 }
             }
         }
-        Arrival::Pending(Box::pin(self.await_rest(resumed(read, body))))
+        Arrival::Pending(Box::pin(self.await_rest(resumed(read, body), intent)))
     }
 
-    async fn await_rest(self, body: Body<TonicBody>) -> Held {
+    async fn await_rest(self, body: Body<TonicBody>, intent: Intent) -> Held {
         let limit = self.limit;
         // Twice the limit leaves room for the prefix; `framing` holds the message to the limit.
         let room = limit.saturating_mul(2);
-        match buffer(body, room, |read| framing(read, limit) != Framing::Partial).await {
+        let may_be_stream = |read: &[u8]| match framing(read, limit) {
+            Framing::Partial => false,
+            Framing::One => intent != Intent::Write,
+            Framing::Other => true,
+        };
+        match buffer(body, room, may_be_stream).await {
             Buffered::Whole { data, trailers: None } if framing(&data, limit) == Framing::One => {
                 self.with_frame(data)
             }

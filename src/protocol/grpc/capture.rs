@@ -33,7 +33,7 @@ pub(super) fn judge<B>(response: &http::Response<B>) -> Verdict<Grpc> {
 }
 
 /// A unary response may take its time over its message, but its trailers follow at once.
-pub(super) async fn read_unary(body: TonicBody, max_body: usize) -> Buffered<TonicBody> {
+async fn read_unary(body: TonicBody, max_body: usize) -> Buffered<TonicBody> {
     buffer(body, max_body, |read| framing(read, max_body) != Framing::Partial).await
 }
 

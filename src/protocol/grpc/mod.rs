@@ -112,6 +112,14 @@ impl Protocol for Grpc {
         self.resource_of(request)
     }
 
+    /// A partition may come from outside the metadata, and credentials are left out for one.
+    fn is_finer_than(&self, outer: &Self) -> bool {
+        match (&self.partition, &outer.partition) {
+            (Some(ours), Some(theirs)) => !Arc::ptr_eq(ours, theirs),
+            (ours, theirs) => ours.is_some() || theirs.is_some(),
+        }
+    }
+
     fn from_fallback(fallback: Fallback) -> HttpAnswer {
         fallback.0
     }

@@ -9,13 +9,15 @@ use tonic::body::Body as TonicBody;
 use super::{
     Grpc, Request, Response,
     arrival::LARGEST_WRITE,
-    capture::read_unary,
     frame::{self, Framing, framing},
     methods::Mapping,
     status,
 };
 use crate::{
-    protocol::{Body, Effect, buffer::Buffered},
+    protocol::{
+        Body, Effect,
+        buffer::{Buffered, buffer},
+    },
     shield::Subject,
 };
 
@@ -34,7 +36,7 @@ struct Written(Bytes);
 /// A server may send its headers before it commits, so only the end of the body will do.
 pub(super) async fn await_end(response: Response, max_body: usize) -> Response {
     let (mut parts, body) = response.into_parts();
-    let body = match read_unary(TonicBody::new(body), max_body.max(LARGEST_WRITE)).await {
+    let body = match buffer(TonicBody::new(body), max_body.max(LARGEST_WRITE), |_| false).await {
         Buffered::Unfinished(body, _) | Buffered::Broken(body) => body,
         Buffered::Whole { data, trailers } => {
             if framing(&data, usize::MAX) == Framing::One {

@@ -170,6 +170,16 @@ impl Protocol for Http {
         HttpAnswer::new(line, &parts.headers, (body, None), Duration::ZERO, None).0
     }
 
+    fn as_shared(&self, asked: &Request<()>) -> Option<Request<()>> {
+        let mut shared = asked.clone();
+        self.strip(&mut shared);
+        Some(shared)
+    }
+
+    fn is_personal(fallback: &HttpAnswer) -> bool {
+        fallback.header(http::header::SET_COOKIE).is_some()
+    }
+
     fn is_finer_than(&self, outer: &Self) -> bool {
         self.rules.partitions_apart_from(&outer.rules)
     }

@@ -16,7 +16,9 @@ impl Http {
             return;
         }
         let method = asked.method();
-        let success = response.filter(|(status, _)| status.is_success());
+        // A form's handler sends the browser on to what it made.
+        let success =
+            response.filter(|(status, _)| matches!(status.as_u16(), 200..=299 | 302 | 303));
         let location = success.and_then(|(_, headers)| same_origin_location(asked, headers));
 
         // After a failure nobody knows whether it committed, and an id too many does no harm.
