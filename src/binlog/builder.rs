@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use super::{
     Follower, Row, StartError, check,
     follower::Plan,
+    intake::WhenFull,
     seat,
     server::Server,
     table::{Mapping, Table, TableName},
@@ -21,6 +22,7 @@ pub struct Binlog<P: Protocol> {
     mappings: Vec<(String, Mapping)>,
     cascades_allowed: Vec<String>,
     settle_time: Duration,
+    when_full: WhenFull,
 }
 
 impl<P: Protocol> Binlog<P> {
@@ -32,6 +34,7 @@ impl<P: Protocol> Binlog<P> {
             mappings: Vec::new(),
             cascades_allowed: Vec::new(),
             settle_time: DEFAULT_SETTLE_TIME,
+            when_full: shield.hub().fleet.get().map_or(WhenFull::Wait, |_| WhenFull::Shed),
         }
     }
 
@@ -69,6 +72,13 @@ impl<P: Protocol> Binlog<P> {
         self
     }
 
+    /// Falls behind a bulk write instead of clearing. By default, a fleet's follower replaces a
+    /// backlog of 262,144 changes with one clear.
+    pub fn without_shedding(mut self) -> Self {
+        self.when_full = WhenFull::Wait;
+        self
+    }
+
     /// Checks the server's settings, the grants and the tables, and follows in a background task.
     ///
     /// # Errors
@@ -95,7 +105,8 @@ impl<P: Protocol> Binlog<P> {
         check::all(&server, &tables).await?;
 
         let hub = Arc::clone(self.shield.hub());
-        let plan = Plan { hub, server, tables, settle_time: self.settle_time };
+        let plan =
+            Plan { hub, server, tables, settle_time: self.settle_time, when_full: self.when_full };
         #[cfg(feature = "redis")]
         if let Some(shared) = seat::Shared::of(&self.shield, &plan) {
             return Ok(Follower::spawn(shared, plan));

@@ -10,8 +10,8 @@ use tokio::{
 };
 
 use super::{
-    Role, Status, passes, position::Border, seat::Seat, server::Server, session::Session,
-    status::Report, table::Table,
+    Role, Status, intake::WhenFull, passes, position::Border, seat::Seat, server::Server,
+    session::Session, status::Report, table::Table,
 };
 use crate::shield::Hub;
 
@@ -32,6 +32,7 @@ pub(super) struct Plan {
     pub(super) server: Server,
     pub(super) tables: Vec<Table>,
     pub(super) settle_time: Duration,
+    pub(super) when_full: WhenFull,
 }
 
 impl Follower {

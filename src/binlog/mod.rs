@@ -24,9 +24,11 @@
 //! a gate with [`KnownIds::rebuild_every`](crate::KnownIds::rebuild_every), or it stays open.
 
 mod builder;
+mod catalogue;
 mod check;
 mod error;
 mod follower;
+mod intake;
 mod passes;
 mod position;
 mod reader;

@@ -3,59 +3,28 @@
 //! The server sends a transaction before readers can see it, so a load that follows the first
 //! pass may still store the old row.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use foldhash::HashSet;
 use futures_util::future::join3;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch},
+    sync::{mpsc, watch},
     time::{Instant, sleep, sleep_until},
 };
 
-use super::{follower::Plan, position::Border, status::Report};
+use super::{
+    follower::Plan,
+    intake::{Intake, Step},
+    position::Border,
+    status::Report,
+};
 use crate::{shield::Change, time::after};
 
 /// Most commits are visible by now, so a reader who beat one needn't wait for the last pass.
 const EARLY_REPEAT: Duration = Duration::from_millis(20);
-/// Changes between their first pass and their last. At this many, reading waits.
-const BUDGET: usize = 1 << 18;
-/// What a step weighs besides its changes, counted in changes.
-const STEP_WEIGHT: usize = 4;
 /// Changes that a fleet is asked to confirm in one go.
 const BATCH: usize = 2048;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
-
-/// The changes of one event, or the end of a transaction.
-struct Step {
-    changes: Vec<Change>,
-    border: Option<Border>,
-    /// By then the server had logged the whole of its transaction.
-    logged: Instant,
-    last_pass: Option<Instant>,
-    _room: Option<OwnedSemaphorePermit>,
-}
-
-/// The way into the passes.
-pub(super) struct Intake {
-    steps: mpsc::UnboundedSender<Step>,
-    room: Arc<Semaphore>,
-    /// All before this has had its first pass.
-    pub(super) applied: watch::Receiver<Option<Border>>,
-}
-
-impl Intake {
-    pub(super) async fn push(
-        &self,
-        mut changes: Vec<Change>,
-        border: Option<Border>,
-        logged: Instant,
-    ) {
-        changes.shrink_to_fit();
-        let weight = (changes.len() + STEP_WEIGHT).min(BUDGET) as u32;
-        let room = Arc::clone(&self.room).acquire_many_owned(weight).await.ok();
-        let _ = self.steps.send(Step { changes, border, logged, last_pass: None, _room: room });
-    }
-}
 
 /// The passes run for as long as the future is polled. `settled` follows the last of them.
 pub(super) fn start<'a>(
@@ -77,7 +46,7 @@ pub(super) fn start<'a>(
         pass(EARLY_REPEAT).run(early, move |step| drop(to_last.send(step))),
         pass(plan.settle_time).run(last, |step| advance(settled, step.border)),
     );
-    let intake = Intake { steps: to_first, room: Arc::new(Semaphore::new(BUDGET)), applied };
+    let intake = Intake::new(to_first, applied, plan.when_full);
     (intake, async {
         passes.await;
         std::future::pending().await
@@ -109,6 +78,7 @@ impl Pass<'_> {
             while let Some(mut step) =
                 next.take_if(|step| due(step) <= now && changes.len() < BATCH)
             {
+                step.empty_if_shed();
                 // The tail of a long transaction is read so late that one pass does for several.
                 if step.last_pass.is_none_or(|last| last < due(&step)) {
                     changes.extend(&step.changes);
@@ -129,9 +99,11 @@ impl Pass<'_> {
     async fn apply(&self, mut changes: Vec<Change>) {
         let mut seen = HashSet::default();
         changes.retain(|&change| seen.insert(change));
-        while let Err(error) = self.plan.hub.commit(changes.clone()).await {
-            self.report.error(error);
-            sleep(RETRY_PAUSE).await;
+        for batch in changes.chunks(BATCH) {
+            while let Err(error) = self.plan.hub.commit(batch.to_vec()).await {
+                self.report.error(error);
+                sleep(RETRY_PAUSE).await;
+            }
         }
     }
 }

@@ -1,22 +1,19 @@
 //! Turns the events of one connection into changes and borders.
 
-use std::mem;
-
 use mysql_async::binlog::{
     EventFlags,
-    events::{Event, EventData, RowsEventData, TableMapEvent},
+    events::{Event, EventData, RowsEventData},
 };
-use tokio::{sync::Mutex, time::Instant};
+use tokio::time::Instant;
 
 use super::{
-    Position, Role, check,
-    error::{Fault, Unreadable},
+    Position, Role,
+    catalogue::Catalogue,
+    error::Fault,
+    intake::EVERYTHING,
     position::{Birth, Border},
-    rows::Layout,
-    server::{Link, NameCase},
     session::Session,
     statement::{Statement, may_concern},
-    table::Table,
     xa::Prepared,
 };
 use crate::shield::Change;
@@ -30,8 +27,7 @@ const MARIADB_ENCRYPTION: u8 = 164;
 
 pub(super) struct Reader<'a> {
     session: &'a Session<'a>,
-    link: &'a Mutex<Link>,
-    name_case: NameCase,
+    catalogue: Catalogue<'a>,
     /// The end of the latest event.
     cursor: Position,
     /// What the first file must turn out to be. Without it, the shield is cleared.
@@ -39,8 +35,6 @@ pub(super) struct Reader<'a> {
     /// Of the cursor's file, from the event that opens it.
     birth: Option<Birth>,
     transaction: Option<Transaction>,
-    /// For each followed table, its latest description in the log.
-    described: Vec<Option<Described>>,
     prepared: Prepared,
 }
 
@@ -51,24 +45,15 @@ struct Transaction {
     cleared: bool,
 }
 
-struct Described {
-    map: TableMapEvent<'static>,
-    layout: Result<Layout, Unreadable>,
-    /// An id stands for its table only within one transaction.
-    in_force: bool,
-}
-
 impl<'a> Reader<'a> {
     pub(super) fn new(
         session: &'a Session<'a>,
-        link: &'a Mutex<Link>,
-        name_case: NameCase,
+        catalogue: Catalogue<'a>,
         cursor: Position,
         expected: Option<Birth>,
     ) -> Self {
-        let described = session.plan.tables.iter().map(|_| None).collect();
         let (birth, transaction, prepared) = Default::default();
-        Self { session, link, name_case, cursor, expected, birth, transaction, described, prepared }
+        Self { session, catalogue, cursor, expected, birth, transaction, prepared }
     }
 
     pub(super) async fn read(&mut self, event: &Event) -> Result<(), Fault> {
@@ -109,7 +94,10 @@ impl<'a> Reader<'a> {
 
     async fn read_known(&mut self, data: EventData<'_>) -> Result<(), Fault> {
         match data {
-            EventData::TableMapEvent(map) => self.describe(map).await?,
+            EventData::TableMapEvent(map) => {
+                self.transaction().has_rows = true;
+                self.catalogue.describe(map).await?;
+            }
             EventData::RowsEvent(rows) => self.read_rows(&rows).await,
             EventData::QueryEvent(query) => self.read_statement(&query.query()).await,
             EventData::XidEvent(_) | EventData::XaPrepareLogEvent(_) => self.end().await,
@@ -154,7 +142,7 @@ impl<'a> Reader<'a> {
             Statement::Definition => {
                 let mut names = self.session.plan.tables.iter().map(|table| &table.name);
                 if let Some(name) = names.find(|name| may_concern(text, name)) {
-                    self.described.fill_with(|| None);
+                    self.catalogue.forget();
                     self.clear(format!("a definition or TRUNCATE may concern {name}")).await;
                 }
             }
@@ -171,41 +159,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// A table gets a new id whenever the server opens it anew, as it does after any change.
-    async fn describe(&mut self, map: TableMapEvent<'_>) -> Result<(), Fault> {
-        self.transaction().has_rows = true;
-        for (table, described) in self.session.plan.tables.iter().zip(&mut self.described) {
-            if !self.name_case.same(&map.table_name(), &table.name.table)
-                || !self.name_case.same(&map.database_name(), &table.name.database)
-            {
-                continue;
-            }
-            if let Some(described) = described.as_mut().filter(|known| known.map == map) {
-                described.in_force = true;
-                continue;
-            }
-            let mut link = self.link.lock().await;
-            let declared = link.columns(&table.name).await?;
-            if let Err(error) = check::definition(table, &mut link).await {
-                self.session.report.error(error);
-            }
-            let layout = table.sources(&declared).and_then(|sources| Layout::new(&map, sources));
-            *described = Some(Described { map: map.clone().into_owned(), layout, in_force: true });
-        }
-        Ok(())
-    }
-
     async fn read_rows(&mut self, event: &RowsEventData<'_>) {
+        if self.transaction().cleared {
+            return;
+        }
         let mut changes = Vec::new();
-        let tables = self.session.plan.tables.iter().zip(&self.described);
-        let mapped = tables.filter_map(|(table, described)| {
-            let known = described.as_ref().filter(|known| known.in_force)?;
-            (known.map.table_id() == event.table_id()).then(|| {
-                let rows = known.map_rows(table, event, &mut changes);
-                rows.map_err(|Unreadable(problem)| format!("{} {problem}", table.name))
-            })
-        });
-        match mapped.sum() {
+        match self.catalogue.map_rows(event, &mut changes) {
             Ok(rows) => {
                 self.session.report.rows(rows);
                 self.push(changes).await;
@@ -238,7 +197,7 @@ impl<'a> Reader<'a> {
 
     async fn end(&mut self) {
         let logged = self.transaction.take().map_or_else(Instant::now, |ended| ended.logged);
-        self.described.iter_mut().flatten().for_each(|known| known.in_force = false);
+        self.catalogue.end_transaction();
         if let Some(birth) = self.birth {
             self.session.reach(Border { position: self.cursor.clone(), birth }, logged).await;
         }
@@ -246,32 +205,27 @@ impl<'a> Reader<'a> {
 
     async fn push(&mut self, changes: Vec<Change>) {
         let &mut Transaction { logged, cleared, .. } = self.transaction();
-        if !cleared && !changes.is_empty() {
-            self.prepared.record(&changes);
-            self.session.intake.push(changes, None, logged).await;
+        if cleared || changes.is_empty() {
+            return;
         }
+        if self.session.intake.sheds(&changes, logged) {
+            return self.note_clear("rows changed faster than the fleet could confirm".to_owned());
+        }
+        self.prepared.record(&changes);
+        self.session.intake.push(changes, None, logged).await;
     }
 
     /// Once covers a whole transaction.
     async fn clear(&mut self, cause: String) {
-        self.push(vec![Change::ReloadGates, Change::Clear]).await;
-        if !mem::replace(&mut self.transaction().cleared, true) {
-            self.session.report.clear(cause);
+        if let &mut Transaction { logged, cleared: false, .. } = self.transaction() {
+            self.session.intake.push(EVERYTHING.to_vec(), None, logged).await;
+            self.note_clear(cause);
         }
     }
-}
 
-impl Described {
-    fn map_rows(
-        &self,
-        table: &Table,
-        event: &RowsEventData<'_>,
-        changes: &mut Vec<Change>,
-    ) -> Result<u64, Unreadable> {
-        if matches!(event, RowsEventData::PartialUpdateRowsEvent(_)) {
-            return Err(Unreadable("was logged in part, by `binlog_row_value_options`".to_owned()));
-        }
-        let layout = self.layout.as_ref().map_err(Unreadable::clone)?;
-        layout.each_row(event, |old, new| table.map(old, new, changes))
+    fn note_clear(&mut self, cause: String) {
+        self.transaction().cleared = true;
+        self.prepared.record(&EVERYTHING);
+        self.session.report.clear(cause);
     }
 }

@@ -11,9 +11,10 @@ use tokio::{
 
 use super::{
     Role,
+    catalogue::Catalogue,
     error::Fault,
     follower::{Plan, race},
-    passes::Intake,
+    intake::Intake,
     position::Border,
     reader::Reader,
     server::{Events, Link},
@@ -86,7 +87,8 @@ impl<'a> Session<'a> {
         let events = server.events(server.connect().await?, &start).await?;
 
         let link = tokio::sync::Mutex::new(link);
-        let reader = Reader::new(self, &link, name_case, start, birth);
+        let catalogue = Catalogue::new(&self.plan.tables, &link, name_case, self.report);
+        let reader = Reader::new(self, catalogue, start, birth);
         race(read_all(events, reader), self.measure_lag(&link)).await
     }
 

@@ -33,7 +33,8 @@ impl Fleet {
         let (mut nodes, mut followers) = (Vec::new(), Vec::new());
         for _ in 0..size {
             let node = Node::in_fleet(&database.url(), patient(redis)).await;
-            followers.push(node.binlog(&database.url()).start().await.unwrap());
+            // A clear would hide a lost change.
+            followers.push(node.binlog(&database.url()).without_shedding().start().await.unwrap());
             nodes.push(node);
         }
         Self { nodes, followers }
@@ -159,7 +160,7 @@ async fn nothing_is_lost_when_the_following_node_dies_during_100_000_changes() {
     let (url, settings) = (database.url(), patient(&redis));
     let doomed = process.spawn(async move {
         let node = Node::in_fleet(&url, settings).await;
-        node.binlog(&url).start().await.unwrap()
+        node.binlog(&url).without_shedding().start().await.unwrap()
     });
     let doomed = doomed.await.unwrap();
     settle(&database, &doomed).await;
@@ -226,4 +227,25 @@ async fn the_position_stays_behind_changes_that_redis_has_not_confirmed() {
     let status = follower.status();
     assert_eq!((status.rows - rows, status.clears), (3, 1));
     fleet.nodes[0].assert_agrees(&database, 1..=3).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_full_backlog_becomes_one_clear() {
+    let (database, redis) = (Database::start().await, Server::start());
+    database.add_users(1500).await;
+    let node = Node::in_fleet(&database.url(), patient(&redis)).await;
+    let wordy = node.binlog(&database.url()).settle_time(Duration::from_secs(5));
+    let wordy = wordy
+        .table("users", ["id"], |id: u64, batch| (0..400).fold(batch, |all, _| all.announce(id)));
+    let follower = node.follow(&database, wordy).await;
+    let sample = || (0..=1500).step_by(20);
+    node.assert_agrees(&database, sample()).await;
+
+    database.run("UPDATE users SET name = 'changed'; INSERT INTO users VALUES (0, 'new', 1)").await;
+    settle(&database, &follower).await;
+    node.shield.joined().await;
+    node.assert_agrees(&database, sample()).await;
+    let status = follower.status();
+    assert_eq!(status.clears, 2);
+    assert!(status.last_clear.unwrap().contains("faster than the fleet"));
 }

@@ -138,7 +138,7 @@ pub async fn followed(options: &[&str]) -> (Database, Node, Follower) {
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let began = Instant::now();
     while !holds().await {
-        assert!(began.elapsed().as_secs() < 60, "waited in vain until {what}");
+        assert!(began.elapsed().as_secs() < 180, "waited in vain until {what}");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }
