@@ -1,0 +1,154 @@
+//! Which requests share an answer.
+
+use axum::body::Body;
+use futures_util::future::join_all;
+use tower_shield::{Http, Shield};
+
+use crate::support::*;
+
+/// The names in code type in the table under one heading of the manual.
+fn published(heading: &str) -> Vec<&'static str> {
+    let page = include_str!("../../docs/http.md");
+    let section = page.split_once(heading).unwrap().1.split("\n#").next().unwrap();
+    let rows = section.lines().filter(|line| line.starts_with('|'));
+    rows.flat_map(|row| row.split('`').skip(1).step_by(2)).collect()
+}
+
+async fn is_harmless(name: &str) -> bool {
+    let app = App::with_headers(&[]);
+    app.get_with("/", &[(name, "1")]).await;
+    app.get_with("/", &[(name, "2")]).await.is_hit()
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_published_headers_are_harmless_and_no_others_are() {
+    let published = published("## Harmless headers");
+    // Every name that the classifier spells out, so that one added there must be published too.
+    let quoted = include_str!("../../src/protocol/http/headers.rs").split('"').skip(1).step_by(2);
+    let classified = quoted.filter(|name| http::HeaderName::try_from(*name).is_ok());
+    let others = ["origin", "baggage", "forwarded", "accept", "x-tenant", "x-request-id-2"];
+    let forwarded = ["x-forwarded-host", "x-forwarded-proto", "x-forwarded-user"];
+
+    assert!(published.contains(&"user-agent"));
+    assert!(others.iter().chain(&forwarded).all(|name| !published.contains(name)));
+    for name in classified.chain(published.clone()).chain(others).chain(forwarded) {
+        assert_eq!(is_harmless(name).await, published.contains(&name), "{name}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn credentials_ranges_upgrades_and_preconditions_bypass() {
+    for (name, why) in [
+        ("authorization", "authorization"),
+        ("proxy-authorization", "proxy-authorization"),
+        ("cookie", "cookie"),
+        ("x-api-key", "x-api-key"),
+        ("range", "range"),
+        ("upgrade", "upgrade"),
+        ("if-match", "precondition"),
+        ("if-range", "precondition"),
+        ("if-unmodified-since", "precondition"),
+    ] {
+        let (app, headers) = (App::with_headers(&[]), [(name, "a")]);
+        let (first, second, plain) =
+            tokio::join!(app.get_with("/", &headers), app.get_with("/", &headers), app.get("/"));
+        let later = app.get_with("/", &headers).await;
+
+        assert_eq!([first.body, second.body, plain.body], ["1", "2", "3"], "{name}");
+        assert_eq!(later.header("cache-status"), format!("shield; fwd=bypass; detail={why}"));
+        assert_eq!(app.origin.last().headers[name], "a");
+        assert_eq!(app.get("/").await.body, "3");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_get_with_a_body_bypasses() {
+    let app = App::with_headers(&[]);
+    app.get("/").await;
+    let search = request("GET", "/", &[]).map(|_| Body::from("a query"));
+    assert_eq!(app.send(search).await.body, "2");
+    assert_eq!(app.get("/").await.body, "1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_spelling_of_a_url_is_its_own_variant() {
+    let app = App::with_headers(&[]);
+    let uris = ["/a", "/a/", "/A", "/%61", "//a", "/a?", "/a?x=1&y=2", "/a?y=2&x=1", "http://h/a"];
+    for uri in uris {
+        assert!(!app.get(uri).await.is_hit(), "{uri}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_order_of_one_headers_lines_counts_and_that_of_different_headers_does_not() {
+    let app = App::with_headers(&[]);
+    app.get_with("/", &[("x-a", "1"), ("x-a", "2"), ("x-b", "3")]).await;
+    assert!(app.get_with("/", &[("x-b", "3"), ("x-a", "1"), ("x-a", "2")]).await.is_hit());
+    assert!(!app.get_with("/", &[("x-a", "2"), ("x-a", "1"), ("x-b", "3")]).await.is_hit());
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_caller_gets_its_own_variant_in_turn_and_at_once() {
+    for name in ["accept-language", "user-agent"] {
+        let app = App::new(move |request, _| ([("vary", name)], text(&request.headers, name)));
+        let ask = async |uri, value| {
+            assert_eq!(app.get_with(uri, &[(name, value)]).await.body, value, "{name}");
+        };
+        let values = ["a", "b", "c", "a", "b", "c"];
+        for value in values {
+            ask("/in-turn", value).await;
+        }
+        join_all(values.map(|value| ask("/at-once", value))).await;
+        assert_eq!(app.origin.calls(), 6, "{name}");
+        assert_eq!(app.get("/at-once").await.body, "");
+
+        app.shield.invalidate("/at-once").await.unwrap();
+        assert!(!app.get_with("/at-once", &[(name, "c")]).await.is_hit());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_header_values_evicts_only_its_own_kind() {
+    let app = App::counting(&Shield::builder(Http::new()).max_variants(16).build());
+    let hot = async || app.get_with("/", &[("x-tenant", "hot")]).await.is_hit();
+    assert_eq!([hot().await, hot().await], [false, true]);
+
+    let values: Vec<_> = (0..5000).map(|value| value.to_string()).collect();
+    join_all(values.iter().map(async |it| app.get_with("/", &[("x-tenant", it)]).await)).await;
+
+    assert!(hot().await);
+    let stats = app.shield.stats();
+    assert!(stats.entries <= 16, "{stats:?}");
+    assert_eq!(stats.splitting_headers[0].0, "x-tenant");
+}
+
+#[tokio::test(start_paused = true)]
+async fn invalidation_covers_a_resource_in_all_its_spellings_and_nothing_else() {
+    let app = App::with_headers(&[]);
+    let same = ["/users/7", "/users/7?full=1", "/users/%37", "/users/7/", "http://a.test/users/7"];
+    let uris = [&same[..], &["/users", "/users/70", "/users/7/posts"]].concat();
+    assert_eq!(app.dropped_by(&uris, app.shield.invalidate("/users/7")).await, same);
+    assert!(app.shield.invalidate("users/7").await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn ids_in_the_query_and_aliases_name_resources() {
+    let alias = |name: &str| Some(format!("/n/{}", name.strip_prefix("/n/")?.parse::<u8>().ok()?));
+    let app = App::counting(&Shield::builder(Http::new().id_param("id").alias(alias)).build());
+    let uris = ["/u?id=7", "/u?x=1&id=%37", "/u?id=8", "/u", "/n/42", "/n/042", "/n/43"];
+    assert_eq!(app.dropped_by(&uris, app.shield.invalidate("/u?id=7")).await, uris[..2]);
+    assert_eq!(app.dropped_by(&uris, app.shield.invalidate("/n/0042")).await, uris[4..6]);
+}
+
+#[cfg(feature = "axum")]
+#[tokio::test(start_paused = true)]
+async fn a_nested_router_goes_by_the_full_path() {
+    let mut app = App::with_headers(&[]);
+    app.router = axum::Router::new().nest("/v1", app.router.clone()).nest("/v2", app.router);
+    let uris = ["/v1/users/7", "/v1/users", "/v2/users/7"];
+
+    assert_ne!(app.get(uris[0]).await.body, app.get(uris[2]).await.body);
+    assert!(app.dropped_by(&uris, app.shield.invalidate("/users/7")).await.is_empty());
+    assert_eq!(app.dropped_by(&uris, app.shield.invalidate(uris[2])).await, uris[2..]);
+    assert_eq!(app.dropped_by(&uris, app.call("PUT", uris[0], &[])).await, uris[..2]);
+}

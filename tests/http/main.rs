@@ -1,0 +1,11 @@
+//! The HTTP rules of `docs/http.md`, on axum.
+
+mod bodies;
+mod classes;
+mod freshness;
+mod keys;
+mod odd_input;
+mod routes;
+mod sockets;
+mod support;
+mod writes;

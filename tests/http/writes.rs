@@ -1,0 +1,151 @@
+//! Writes that pass through the layer.
+
+use std::{
+    panic,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use axum::{Router, response::AppendHeaders, routing::get};
+use tokio::time::{sleep, timeout};
+use tower_shield::{Http, KnownIds, OnWrite, Shield, ShieldLayer};
+
+use crate::support::*;
+
+const URIS: [&str; 5] = ["/users/7", "/users", "/users?page=2", "/users/8", "/"];
+
+/// Answers each write with the status and `Location` that it asks for. Users 7 and 8 are known.
+fn app(shield: &Shield<Http>) -> App {
+    let known = KnownIds::<u64>::new(100).seed(1);
+    known.load([7, 8]);
+    App::on(
+        shield,
+        |layer| layer.gate(&known, |it| it.uri().path().strip_prefix("/users/")?.parse().ok()),
+        |request, _| {
+            let location = request.headers.get("x-location").map(|it| ("location", it.clone()));
+            let code = text(&request.headers, "x-status").parse().unwrap_or(200);
+            (status(code), AppendHeaders(location), ())
+        },
+    )
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_method_decides_what_a_write_covers() {
+    for (method, covered) in [
+        ("PUT", 3),
+        ("PATCH", 3),
+        ("DELETE", 3),
+        ("POST", 1),
+        ("PURGE", 1),
+        ("OPTIONS", 0),
+        ("TRACE", 0),
+        ("QUERY", 0),
+    ] {
+        let app = app(&Shield::http());
+        let write = app.call(method, "/users/7", &[("authorization", "a"), ("host", "b.test")]);
+        assert_eq!(app.dropped_by(&URIS, write).await, URIS[..covered], "{method}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_invalidates_unless_it_is_answered_4xx() {
+    for (code, covered) in [("204", 1), ("303", 1), ("500", 1), ("401", 0), ("409", 0)] {
+        let (app, headers) = (app(&Shield::http()), [("x-status", code)]);
+        let write = app.call("POST", "/users/7", &headers);
+        assert_eq!(app.dropped_by(&URIS, write).await, URIS[..covered], "{code}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_same_origin_location_is_invalidated_and_told_to_the_gate() {
+    for (code, location, is_covered) in [
+        ("201", "/users/9", true),
+        ("201", "/users/9#top", true),
+        ("201", "9", true),
+        ("201", "./../users/9", true),
+        ("201", "https://A.test/users/9", true),
+        ("201", "//a.test/users/9", true),
+        ("201", "https://b.test/users/9", false),
+        ("201", "//b.test/users/9", false),
+        ("500", "/users/9", false),
+    ] {
+        let app = app(&Shield::http());
+        let post = async |location: &str| {
+            let headers = [("host", "a.test"), ("x-status", code), ("x-location", location)];
+            app.call("POST", "/users/new", &headers).await
+        };
+        assert_eq!(app.get("/users/9").await.status, 404);
+        post(location).await;
+        assert_eq!(app.get("/users/9").await.status == 200, is_covered, "{location}");
+
+        let dropped = app.dropped_by(&["/users/8"], post(&location.replace('9', "8"))).await;
+        assert_eq!(!dropped.is_empty(), is_covered, "{location}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_put_tells_the_gate_and_a_delete_or_a_4xx_does_not() {
+    for (method, code, expected) in
+        [("PUT", "201", 200), ("PUT", "403", 404), ("DELETE", "204", 404)]
+    {
+        let app = app(&Shield::http());
+        let write = app.call(method, "/users/9", &[("x-status", code)]).await;
+        assert_eq!(write.status.as_str(), code);
+        assert_eq!(app.get("/users/9").await.status, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_the_limit_refuses_invalidates_nothing() {
+    let app = App::on(&Shield::http(), |layer| layer.rate_limit(1, TTL), |_, _| ());
+    let write = async { assert_eq!(app.call("PUT", "/a", &[]).await.status, 429) };
+    assert!(app.dropped_by(&["/a"], write).await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_can_make_its_writes_expire_or_do_nothing() {
+    for (rule, expected) in [
+        (OnWrite::Invalidate, "shield; fwd=miss"),
+        (OnWrite::Expire, "shield; hit; detail=stale"),
+        (OnWrite::Ignore, HIT),
+    ] {
+        let reads = App::new(|_, call| status(if call == 1 { 200 } else { 500 }));
+        reads.get("/users/7").await;
+        app(&reads.shield.on_write(rule)).call("PUT", "/users/7", &[]).await;
+        assert_eq!(reads.get("/users/7").await.header("cache-status"), expected);
+    }
+}
+
+/// A counter that a `PUT` adds to after a second, and then calls `afterwards`.
+fn counter(afterwards: fn()) -> App {
+    let (shield, value) = (Shield::http(), Arc::new(AtomicUsize::new(0)));
+    let stored = Arc::clone(&value);
+    let route = get(async move || stored.load(SeqCst).to_string()).put(async move || {
+        sleep(secs(1)).await;
+        value.fetch_add(1, SeqCst);
+        afterwards();
+    });
+    let router = Router::new().route("/", route).layer(ShieldLayer::new(&shield, TTL));
+    App { shield, router, origin: Origin::default() }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_caller_leaves_runs_to_its_end_and_then_invalidates() {
+    let app = counter(|| ());
+    assert!(timeout(LOAD_TIME, app.call("PUT", "/", &[])).await.is_err());
+    assert_eq!(app.get("/").await.body, "0");
+    app.shield.idle().await;
+    assert_eq!(app.get("/").await.body, "1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_panics_after_its_commit_invalidates() {
+    let app = counter(|| panic::resume_unwind(Box::new(())));
+    assert_eq!(app.get("/").await.body, "0");
+    let writer = app.clone();
+    let write = tokio::spawn(async move { writer.call("PUT", "/", &[]).await });
+    assert!(write.await.unwrap_err().is_panic());
+    assert_eq!(app.get("/").await.body, "1");
+}
