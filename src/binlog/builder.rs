@@ -21,7 +21,7 @@ pub struct Binlog<P: Protocol> {
     server: Result<Server, StartError>,
     mappings: Vec<(String, Mapping)>,
     cascades_allowed: Vec<String>,
-    settle_time: Duration,
+    settle_time: Option<Duration>,
     when_full: WhenFull,
 }
 
@@ -33,7 +33,7 @@ impl<P: Protocol> Binlog<P> {
             server: Server::at(url),
             mappings: Vec::new(),
             cascades_allowed: Vec::new(),
-            settle_time: DEFAULT_SETTLE_TIME,
+            settle_time: None,
             when_full: shield.hub().fleet.get().map_or(WhenFull::Wait, |_| WhenFull::Shed),
         }
     }
@@ -68,7 +68,7 @@ impl<P: Protocol> Binlog<P> {
     /// If it is zero.
     #[track_caller]
     pub fn settle_time(mut self, time: Duration) -> Self {
-        self.settle_time = above_zero("settle_time", time);
+        self.settle_time = Some(above_zero("settle_time", time));
         self
     }
 
@@ -102,11 +102,11 @@ impl<P: Protocol> Binlog<P> {
                 .ok_or_else(|| name.problem("allows cascades, but is not followed"))?
                 .allows_cascades = true;
         }
-        check::all(&server, &tables).await?;
+        check::all(&server, &tables, self.settle_time).await?;
 
         let hub = Arc::clone(self.shield.hub());
-        let plan =
-            Plan { hub, server, tables, settle_time: self.settle_time, when_full: self.when_full };
+        let settle_time = self.settle_time.unwrap_or(DEFAULT_SETTLE_TIME);
+        let plan = Plan { hub, server, tables, settle_time, when_full: self.when_full };
         #[cfg(feature = "redis")]
         if let Some(shared) = seat::Shared::of(&self.shield, &plan) {
             return Ok(Follower::spawn(shared, plan));

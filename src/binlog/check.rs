@@ -1,5 +1,7 @@
 //! The check at start-up: whatever would hide a change is refused by name.
 
+use std::time::Duration;
+
 use super::{
     StartError,
     rows::Declared,
@@ -8,15 +10,28 @@ use super::{
 };
 
 const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
+const FORMAT: [(&str, &str); 4] = [
+    ("log_bin", "ON"),
+    ("binlog_format", "ROW"),
+    ("log_bin_compress", "OFF"),
+    ("binlog_row_value_options", "empty"),
+];
 
-pub(super) async fn all(server: &Server, tables: &[Table]) -> Result<(), StartError> {
+pub(super) async fn all(
+    server: &Server,
+    tables: &[Table],
+    settle_time: Option<Duration>,
+) -> Result<(), StartError> {
     let mut link = server.connect().await?;
     let variables = link.variables().await?;
-    settings(&variables)?;
+    require(&variables, &FORMAT)?;
+    if settle_time.is_none() {
+        commits_show_promptly(&variables)?;
+    }
     let log = link.log_status().await;
     let log = log.map_err(|fault| fault.or_missing("REPLICATION CLIENT ON *.*"))?;
+    is_complete(tables, &log, &variables)?;
     for table in tables {
-        is_logged(table, &log, &variables)?;
         definition(table, &mut link).await?;
         columns(table, &link.columns(&table.name).await?, &variables)?;
     }
@@ -29,21 +44,38 @@ fn refuse(name: &'static str, found: &str, needed: &str) -> Result<(), StartErro
     Err(StartError::Setting { name, found: found.to_owned(), needed: needed.to_owned() })
 }
 
-fn settings(variables: &Variables) -> Result<(), StartError> {
-    let mut needs = vec![
-        ("log_bin", "ON"),
-        ("binlog_format", "ROW"),
-        ("log_bin_compress", "OFF"),
-        ("binlog_row_value_options", "empty"),
-    ];
-    // Asking whether it is a replica would take one more grant.
-    if variables.get("read_only") != "OFF" {
-        needs.extend([("log_replica_updates", "ON"), ("log_slave_updates", "ON")]);
-    }
-    needs.into_iter().try_for_each(|(name, needed)| match variables.get(name) {
+fn require(variables: &Variables, needs: &[(&'static str, &str)]) -> Result<(), StartError> {
+    needs.iter().try_for_each(|&(name, needed)| match variables.get(name) {
         found if found.is_empty() || found == needed => Ok(()),
         found => refuse(name, found, needed),
     })
+}
+
+/// Semi-synchronous replication can hide a logged commit for longer than the default settle time.
+fn commits_show_promptly(variables: &Variables) -> Result<(), StartError> {
+    for (enabled, wait_point) in [
+        ("rpl_semi_sync_master_enabled", "rpl_semi_sync_master_wait_point"),
+        ("rpl_semi_sync_source_enabled", "rpl_semi_sync_source_wait_point"),
+    ] {
+        if variables.get(enabled) == "ON" && variables.get(wait_point) == "AFTER_SYNC" {
+            let needed = "AFTER_COMMIT, unless a `settle_time` above the semi-sync timeout is set";
+            return refuse(wait_point, "AFTER_SYNC", needed);
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a log that leaves writes out without a trace. A switchover can make it so at any time.
+pub(super) fn is_complete(
+    tables: &[Table],
+    log: &LogStatus,
+    variables: &Variables,
+) -> Result<(), StartError> {
+    // Asking whether it is a replica would take one more grant.
+    if variables.get("read_only") != "OFF" {
+        require(variables, &[("log_replica_updates", "ON"), ("log_slave_updates", "ON")])?;
+    }
+    tables.iter().try_for_each(|table| is_logged(table, log, variables))
 }
 
 fn is_logged(table: &Table, log: &LogStatus, variables: &Variables) -> Result<(), StartError> {

@@ -67,6 +67,8 @@ pub(super) enum Fault {
     Silent,
     /// The log can't be read on from the follower's position.
     Lost(&'static str),
+    /// The log has begun to leave writes out.
+    Incomplete(StartError),
 }
 
 impl Fault {
@@ -83,7 +85,8 @@ impl Fault {
     }
 
     pub(super) fn loses_position(&self) -> bool {
-        matches!(self, Self::Lost(_)) || self.code() == Some(Self::CANT_READ_BINLOG)
+        matches!(self, Self::Lost(_) | Self::Incomplete(_))
+            || self.code() == Some(Self::CANT_READ_BINLOG)
     }
 
     /// Names the grant, if its lack is the cause.
@@ -113,6 +116,7 @@ impl fmt::Display for Fault {
             Self::Database(error) => error.fmt(f),
             Self::Silent => f.write_str("the server stopped answering"),
             Self::Lost(cause) => f.write_str(cause),
+            Self::Incomplete(error) => error.fmt(f),
         }
     }
 }

@@ -174,9 +174,10 @@ impl<'a> Reader<'a> {
     }
 
     fn transaction(&mut self) -> &mut Transaction {
-        self.transaction.get_or_insert_with(|| {
-            self.prepared.begin();
-            Transaction { logged: Instant::now(), has_rows: false, cleared: false }
+        self.transaction.get_or_insert_with(|| Transaction {
+            logged: Instant::now(),
+            has_rows: false,
+            cleared: false,
         })
     }
 
@@ -186,6 +187,7 @@ impl<'a> Reader<'a> {
             self.clear("a transaction in the log has no end".to_owned()).await;
             self.transaction = None;
         }
+        self.prepared.begin();
         self.transaction();
     }
 

@@ -112,7 +112,8 @@ impl Events {
 impl Link {
     pub(super) async fn variables(&mut self) -> Result<Variables, Fault> {
         let query = "SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'binlog%' \
-            OR Variable_name LIKE 'log%' OR Variable_name IN ('lower_case_table_names', 'read_only')";
+            OR Variable_name LIKE 'log%' OR Variable_name LIKE 'rpl_semi_sync%' \
+            OR Variable_name IN ('lower_case_table_names', 'read_only')";
         let rows: Vec<Row> = ask(self.0.query(query)).await?;
         Ok(Variables(rows.iter().filter_map(|row| field(row, 0).zip(field(row, 1))).collect()))
     }

@@ -10,14 +10,15 @@ use tokio::{
 };
 
 use super::{
-    Role,
+    Position, Role,
     catalogue::Catalogue,
+    check,
     error::Fault,
     follower::{Plan, race},
     intake::Intake,
     position::Border,
     reader::Reader,
-    server::{Events, Link},
+    server::{Events, Link, NameCase},
     status::Report,
 };
 
@@ -81,8 +82,7 @@ impl<'a> Session<'a> {
     async fn follow(&self, from: Option<Border>) -> Result<Infallible, Fault> {
         let server = &self.plan.server;
         let mut link = server.connect().await?;
-        let name_case = link.variables().await?.name_case();
-        let end = link.log_status().await?.end;
+        let (end, name_case) = self.survey(&mut link).await?;
         let (start, birth) = from.map_or((end, None), |from| (from.position, Some(from.birth)));
         let events = server.events(server.connect().await?, &start).await?;
 
@@ -92,12 +92,19 @@ impl<'a> Session<'a> {
         race(read_all(events, reader), self.measure_lag(&link)).await
     }
 
+    /// Where the log ends, if it still has every write.
+    async fn survey(&self, link: &mut Link) -> Result<(Position, NameCase), Fault> {
+        let (log, variables) = (link.log_status().await?, link.variables().await?);
+        check::is_complete(&self.plan.tables, &log, &variables).map_err(Fault::Incomplete)?;
+        Ok((log.end, variables.name_case()))
+    }
+
     /// Notes where the log ends, and waits to get there. That needs no clock of the server's.
     async fn measure_lag(&self, link: &tokio::sync::Mutex<Link>) -> Result<Infallible, Fault> {
         let mut applied = self.intake.applied.clone();
         loop {
             let (asked, read) = (Instant::now(), self.resume.lock().clone());
-            let end = link.lock().await.log_status().await?.end;
+            let (end, _) = self.survey(&mut *link.lock().await).await?;
             if read.is_some_and(|read| end.is_before(&read.position)) {
                 return Err(Fault::Lost("the log was reset, or is another server's"));
             }

@@ -17,7 +17,7 @@ pub struct Status {
     /// What it is doing.
     pub role: Role,
     /// Whatever was committed longer ago than this has been applied. It is under about 250 ms
-    /// while all is well, and grows in an outage. `None` on standby.
+    /// while all is well, and grows in an outage. `None` on standby, and until it has caught up.
     pub lag: Option<Duration>,
     /// Everything before this has been applied for the last time. `None` on standby, and at first.
     pub position: Option<Position>,
@@ -65,8 +65,6 @@ impl Report {
         books.status.role = role;
         if role == Role::Standby {
             (books.complete_at, books.status.position) = (None, None);
-        } else {
-            books.complete_at.get_or_insert_with(Instant::now);
         }
     }
 

@@ -155,8 +155,12 @@ impl Database {
         self.folder.path().join("pid").exists()
     }
 
+    pub fn socket(&self) -> PathBuf {
+        self.folder.path().join("socket")
+    }
+
     fn root(&self) -> OptsBuilder {
-        let socket = self.folder.path().join("socket");
+        let socket = self.socket();
         OptsBuilder::default().socket(socket.to_str()).user(Some("root"))
     }
 

@@ -68,6 +68,7 @@ async fn a_link_that_goes_silent_is_replaced() {
 #[tokio::test]
 async fn the_lag_grows_in_an_outage_and_falls_after_it() {
     let (_database, _node, follower, relay) = relayed(3).await;
+    eventually("it has a lag", async || follower.status().lag.is_some()).await;
     let lag = || follower.status().lag.unwrap();
     relay.set(Link::Down);
     eventually("it notices", async || follower.status().role == Role::Connecting).await;
@@ -150,4 +151,15 @@ async fn a_new_log_with_a_border_at_the_old_position_is_not_taken_for_the_old() 
     relay.set(Link::Up);
     eventually("it clears", async || follower.status().clears > clears).await;
     eventually("the new name shows", async || node.name(1).await.unwrap() == "c").await;
+}
+
+#[tokio::test]
+async fn a_primary_demoted_to_a_replica_that_logs_nothing_is_reported_and_costs_a_clear() {
+    let (database, node, follower) = followed(&["--log-slave-updates=OFF"]).await;
+    database.run(&format!("SET GLOBAL read_only = ON; SET sql_log_bin = 0; {REWRITE}")).await;
+    eventually("it notices", async || follower.status().role == Role::Connecting).await;
+    assert!(follower.status().last_error.unwrap().contains("_updates` is \"OFF\""));
+
+    database.run("SET GLOBAL read_only = OFF").await;
+    eventually("the write shows", async || node.name(1).await.unwrap() == "user 1!").await;
 }

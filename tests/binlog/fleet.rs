@@ -10,9 +10,10 @@ use tower_shield::{
 };
 
 use crate::{
-    database::Database,
+    database::{Database, PASSWORD, url_at},
     node::{Node, eventually, has_settled, settle},
     redis_server::Server,
+    relay::{Link, Relay},
 };
 
 const TRANSACTIONS: u64 = 500;
@@ -248,4 +249,39 @@ async fn a_full_backlog_becomes_one_clear() {
     let status = follower.status();
     assert_eq!(status.clears, 2);
     assert!(status.last_clear.unwrap().contains("faster than the fleet"));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_holder_cut_off_from_the_database_lets_another_follow() {
+    let (database, redis) = (Database::start().await, Server::start());
+    database.run(&format!("CREATE USER follower@localhost IDENTIFIED BY '{PASSWORD}'")).await;
+    database.run("GRANT ALL ON *.* TO follower@localhost").await;
+    let node = Node::in_fleet(&database.url(), patient(&redis)).await;
+    let relay = Relay::to(database.port).await;
+    let url = url_at(relay.port);
+    // The same address, and so the same lease, but a way round the relay.
+    let direct = format!("{url}?socket={}", database.socket().display());
+    let _holder = node.follow(&database, node.binlog(&url)).await;
+    let other = node.binlog(&direct).start().await.unwrap();
+    assert_eq!(node.name(1).await, None);
+
+    relay.set(Link::Down);
+    database.add_users(1).await;
+    settle(&database, &other).await;
+    node.assert_agrees(&database, [1]).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_node_resumes_from_its_own_position_when_redis_comes_back_empty() {
+    let (database, mut redis) = (Database::start().await, Server::start());
+    let fleet = Fleet::join(&database, &redis, 1).await;
+    fleet.settle(&database).await;
+    redis.kill();
+    eventually("the lease runs out", async || fleet.followers[0].status().role == Role::Standby)
+        .await;
+    database.add_users(1).await;
+    redis.restart();
+    fleet.settle(&database).await;
+    fleet.assert_agrees(&database, 1..2).await;
+    assert_eq!(fleet.clears(), 1);
 }

@@ -130,6 +130,9 @@ async fn a_row_read_between_its_event_and_its_commit_is_invalidated_again() {
         .await;
     database.run(&format!("{semi_sync}_enabled = ON")).await;
 
+    let hasty = node.binlog(&database.url()).start().await.unwrap_err();
+    assert!(hasty.to_string().contains("`settle_time`"), "{hasty}");
+
     tokio::join!(database.run("UPDATE users SET name = 'Ada'"), async {
         eventually("the event arrives", async || node.name(1).await.is_some() && node.loads() > 1)
             .await;

@@ -8,7 +8,7 @@ use tower::BoxError;
 use super::Seat;
 use crate::{
     Protocol, Shield,
-    binlog::{follower::Plan, position::Border, status::Report},
+    binlog::{Role, follower::Plan, position::Border, status::Report},
     fleet,
     shield::Digest,
 };
@@ -16,6 +16,8 @@ use crate::{
 const LEASE: Duration = Duration::from_secs(3);
 /// How often the holder renews, and the others try.
 const PERIOD: Duration = Duration::from_millis(500);
+/// A holder that has been without the database for this long lets another try.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(in crate::binlog) struct Shared(fleet::Seat);
 
@@ -48,10 +50,16 @@ impl Seat for Shared {
     }
 
     async fn keep(&self, report: &Report) {
-        let mut renewed = Instant::now();
+        let (mut renewed, mut followed) = (Instant::now(), Instant::now());
         while renewed.elapsed() < LEASE {
             sleep(PERIOD).await;
             let asked = Instant::now();
+            if report.status().role == Role::Following {
+                followed = asked;
+            } else if asked - followed > PATIENCE {
+                self.leave().await;
+                return sleep(2 * PERIOD).await;
+            }
             match self.0.hold(LEASE).await {
                 Ok(true) => renewed = asked,
                 Ok(false) => return,
