@@ -182,7 +182,7 @@ impl<Req: 'static, K: Key, Res: Shareable> Protocol for Keyed<Req, K, Res> {
         Intent::Read
     }
 
-    #[inline]
+    #[inline(always)]
     fn with_key<R>(
         &self,
         request: &Req,

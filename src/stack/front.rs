@@ -61,7 +61,7 @@ pub(super) enum Glance<'g, P: Protocol> {
 
 pub(super) struct Hit<'g, P: Protocol> {
     entry: &'g Entry<P>,
-    now: Instant,
+    age: Age,
     served: Served,
 }
 
@@ -77,9 +77,8 @@ impl<P: Protocol> Hit<'_, P> {
     where
         P: Returns<Res, Err>,
     {
-        let age = Age { born: self.entry.stamp.began.at, now: self.now };
         let note = Note { served: self.served, unkept: None };
-        P::replay(&self.entry.payload, Caller::Present(head), age, Some(note))
+        P::replay(&self.entry.payload, Caller::Present(head), self.age, Some(note))
     }
 }
 
@@ -135,11 +134,14 @@ impl<P: Protocol> Stack<P> {
         let mut bypass = None;
         if let Some(layer) = self.front.replays {
             let store = &self.shield.core().store;
-            let entry = self.with_key(head, intent, |key| {
+            let hit = self.with_key(head, intent, |key| {
                 let key = key.inspect_err(|&why| bypass = Some(why)).ok()?;
-                store.get(layer, key, store.hash(key), guard)
+                // Reading the clock waits for all loads before it. Done first, it lets the waits
+                // for the entry's memory overlap.
+                let (hash, now) = (store.hash(key), Instant::now());
+                self.hit(store.get(layer, key, hash, guard)?, head, now)
             });
-            if let Some(hit) = entry.and_then(|entry| self.hit(entry, head)) {
+            if let Some(hit) = hit {
                 return Glance::Hit(hit);
             }
         }
@@ -152,8 +154,8 @@ impl<P: Protocol> Stack<P> {
     }
 
     #[inline(always)]
-    fn hit<'g>(&self, entry: &'g Entry<P>, head: P::Head<'_>) -> Option<Hit<'g, P>> {
-        let (hub, now) = (self.shield.hub(), Instant::now());
+    fn hit<'g>(&self, entry: &'g Entry<P>, head: P::Head<'_>, now: Instant) -> Option<Hit<'g, P>> {
+        let hub = self.shield.hub();
         // Before the flags: a node applies what it missed, and only then counts as a member again.
         let standing = match hub.fleet.get() {
             Some(_) => hub.trust.standing(entry.stamp.seq(), now),
@@ -171,6 +173,7 @@ impl<P: Protocol> Stack<P> {
         {
             return None;
         }
-        Some(Hit { entry, now, served: Served { outcome: Outcome::of_hit(entry.class), standing } })
+        let age = Age { born: entry.stamp.began.at, now };
+        Some(Hit { entry, age, served: Served { outcome: Outcome::of_hit(entry.class), standing } })
     }
 }

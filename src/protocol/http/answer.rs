@@ -118,13 +118,14 @@ impl HttpAnswer {
         age: Age,
         note: Option<Note>,
     ) -> Response<Body<B>> {
-        let mut response = Response::new(Body::whole(self.body.clone(), self.trailers.clone()));
-        *response.status_mut() = self.status;
-        *response.version_mut() = self.version;
-        *response.headers_mut() = match note {
+        let headers = match note {
             Some(note) => self.annotated_headers(age, note),
             None => self.origin_headers(),
         };
+        let mut response = Response::new(Body::whole(self.body.clone(), self.trailers.clone()));
+        *response.status_mut() = self.status;
+        *response.version_mut() = self.version;
+        *response.headers_mut() = headers;
         response
     }
 

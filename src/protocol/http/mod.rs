@@ -29,7 +29,7 @@ use super::{
 use crate::{Bypass, Error, ErrorKind, Shield, shield::Digest};
 
 /// A short key lies in its entry, where a hit is reading anyway.
-type ShortInline = smallvec::SmallVec<[u8; 88]>;
+type ShortInline = smallvec::SmallVec<[u8; 80]>;
 
 type Amend = dyn Fn(&Request<()>, &mut Parts) -> Option<Class> + Send + Sync;
 
