@@ -1,10 +1,14 @@
 //! Writes through the layer, and invalidation by message.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, future::ready};
 
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http_body::Frame;
 use prost::Message;
 use tonic::{Code, codec::CompressionEncoding::Gzip};
-use tower_shield::{InvalidateError, Shield, ShieldLayer, grpc::Grpc};
+use tower::Layer;
+use tower_shield::{InvalidateError, KnownIds, Shield, ShieldLayer, grpc::Grpc};
 
 use crate::{
     origin::Origin,
@@ -201,4 +205,28 @@ fn a_write_cannot_invalidate_an_unlisted_method() {
 #[should_panic = "`write` must not be cached"]
 fn a_cached_method_cannot_be_a_write() {
     let _ = Grpc::new([GET, UPDATE]).invalidates_all(UPDATE, GET);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_ends_come_late_still_tells_the_gate() {
+    let late = async |last: Option<Frame<Bytes>>| {
+        tokio::time::sleep(TTL).await;
+        last
+    };
+    let slowly = move |id, last| {
+        let message = wire::data(&frame(&User { id, name: "new".into() }.encode_to_vec()));
+        wire::body(stream::iter([message]).chain(stream::once(late(last)).filter_map(ready)))
+    };
+    let origin = tower::service_fn(move |_| async move {
+        let trailers = Frame::trailers(wire::headers(&[("grpc-status", "0")]));
+        Ok::<_, tonic::Status>(http::Response::new(slowly(2, Some(trailers))))
+    });
+    let known = KnownIds::<u64>::new(100).seed(1);
+    known.load([1]);
+    let layer = preset().gate(&known, |request| Some(request.message::<GetUser>(GET)?.id));
+    let link = link(layer.layer(origin));
+    for method in [CREATE, UPDATE] {
+        wire::send(&link, wire::request(method, &[], slowly(3, None))).await;
+    }
+    assert_eq!([2, 3, 4].map(|id| known.may_contain(&id)), [true, true, false]);
 }

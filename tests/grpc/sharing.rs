@@ -215,3 +215,20 @@ async fn the_five_layers_stack_by_hand() {
     let id = client.create(User::default()).await.unwrap().into_inner().id;
     assert_eq!(client.get(GetUser { id }).await.unwrap().into_inner().id, 8);
 }
+
+#[tokio::test]
+async fn a_layer_further_out_does_not_keep_a_partitions_answer() {
+    let (origin, shield) = (Origin::with_users([7]), shield());
+    let partitioned = shield.partitioned(|request| request.extensions().get::<&str>().copied());
+    let stack = ServiceBuilder::new()
+        .layer(ShieldLayer::new(&shield, TTL))
+        .layer(ShieldLayer::new(&partitioned, TTL))
+        .service(UsersServer::new(origin.clone()));
+    let mut client = UsersClient::new(stack);
+    for (subject, reads) in [("ada", 1), ("bob", 2), ("ada", 2)] {
+        let mut request = Request::new(GetUser { id: 7 });
+        request.extensions_mut().insert(subject);
+        client.get(request).await.unwrap();
+        assert_eq!(origin.reads(), reads, "{subject}");
+    }
+}
