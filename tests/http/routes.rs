@@ -201,3 +201,18 @@ async fn a_partition_further_out_does_not_keep_what_bypassed_a_layer_further_in(
         }
     }
 }
+
+/// A `Buffer` calls the inner layer from a task of its own, where no outer layer is in sight.
+#[tokio::test(start_paused = true)]
+async fn a_bypass_right_behind_a_buffer_is_not_kept_by_a_layer_further_out() {
+    use tower::{Layer, ServiceExt};
+
+    let shield = Shield::http();
+    let origin = Origin::default().router(|request, _| text(&request.headers, "authorization"));
+    let inner = Buffer::new(ShieldLayer::new(&shield, TTL).layer(origin), 8);
+    let service = ShieldLayer::new(&shield.partitioned(|_| Some("all")), TTL).layer(inner);
+    for user in ["ann", "bob"] {
+        let response = service.clone().oneshot(request("GET", "/me", &[("authorization", user)]));
+        assert_eq!(Got::read(response.await.unwrap()).await.body, user);
+    }
+}
