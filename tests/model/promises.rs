@@ -12,11 +12,12 @@ use crate::{
 pub type Verdict = Result<(), String>;
 
 macro_rules! ensure {
-    ($holds:expr, $($broken:tt)+) => {
-        if !$holds {
+    ($holds:expr, $($broken:tt)+) => {{
+        let holds: bool = $holds;
+        if !holds {
             return Err(format!($($broken)+));
         }
-    };
+    }};
 }
 pub(crate) use ensure;
 

@@ -22,7 +22,7 @@ pub enum AnyLayer<P: Protocol> {
     Negative(NegativeCacheLayer<P>),
     Coalesce(CoalesceLayer<P>),
     Limit(RateLimitFallbackLayer<P>),
-    Preset(ShieldLayer<P>),
+    Preset(Box<ShieldLayer<P>>),
 }
 
 impl<P: Protocol, S: InnerService> tower::Layer<S> for AnyLayer<P> {
@@ -96,7 +96,8 @@ fn make<D: Dialect>(layer: Layer, shield: &Shield<D::P>, known: &KnownIds<Id>) -
                     .breaker(breaker(bound))
                     .fallback(move |_| bound.fallback.then(D::fallback));
             }
-            AnyLayer::Preset(soft_timeout.into_iter().fold(preset, ShieldLayer::soft_timeout))
+            let preset = soft_timeout.into_iter().fold(preset, ShieldLayer::soft_timeout);
+            AnyLayer::Preset(Box::new(preset))
         }
     }
 }
