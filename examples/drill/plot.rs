@@ -46,7 +46,8 @@ fn draw_scene(panel: &Area<'_>, scene: &[Row]) -> Result<(), BoxError> {
     chart
         .configure_mesh()
         .disable_x_mesh()
-        .max_light_lines(0)
+        .max_light_lines(1)
+        .light_line_style(TRANSPARENT)
         .bold_line_style(INK.mix(0.25))
         .axis_style(INK)
         .label_style(font(16))
