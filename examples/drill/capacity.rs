@@ -16,7 +16,7 @@ const STEP: Duration = Duration::from_secs(2);
 /// The origin holds a rate if nothing fails and 99% of its answers come within this time.
 const TOLERABLE: Duration = Duration::from_millis(100);
 /// The limit is this percentage of what the origin held, which leaves room for a bad day.
-const HEADROOM: u32 = 80;
+const HEADROOM: u32 = 70;
 const OVERLOAD: u32 = 5;
 
 pub async fn run() -> Result<(), BoxError> {

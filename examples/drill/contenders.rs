@@ -19,8 +19,8 @@ pub const PLAIN_CACHE: Contender = Contender { name: "plain cache", wrap: plain_
 pub const SHIELD: Contender =
     Contender { name: "shield", wrap: |app, ttl| app.layer(shield_layer(&Shield::http(), ttl, 1)) };
 
-/// Calls a second that the shield lets through to the origin. The `capacity` scene finds this.
-pub const RATE: u32 = 700;
+/// Calls a second that the shield lets through to the origin. About what `capacity` advises.
+pub const RATE: u32 = 600;
 /// How many calls may go at once after a quiet time. Enough to warm the largest batch.
 pub const BURST: u32 = 1000;
 
