@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod error;
+mod function;
 mod layers;
 mod outcome;
 mod protocol;
@@ -17,17 +18,14 @@ mod upkeep;
 pub mod binlog;
 #[cfg(feature = "redis")]
 mod fleet;
-mod function;
 
 #[cfg(feature = "redis")]
-#[allow(unused_imports)]
-pub use crate::fleet::exports::*;
-#[allow(unused_imports)]
-pub use crate::function::exports::*;
+pub use crate::fleet::exports::{OpenError, Portable, Redis, RedisLayer};
 #[cfg(feature = "grpc")]
 pub use crate::protocol::grpc;
 pub use crate::{
     error::{Error, ErrorKind},
+    function::ShieldedFn,
     layers::{
         BloomGateLayer, Breaker, CoalesceLayer, JitterTtlLayer, KnownIds, Limit, LoadError,
         NegativeCacheLayer, RateLimitFallbackLayer, ShieldLayer, Ttl,

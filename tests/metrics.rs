@@ -9,7 +9,7 @@ use std::{
 use axum::{Router, body::Body, http::Request, routing::get};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tower::ServiceExt;
-use tower_shield::{Bypass, Http, Shield, ShieldLayer};
+use tower_shield::{Bypass, Http, Redis, Shield, ShieldLayer};
 
 const PERIOD: Duration = Duration::from_secs(5);
 
@@ -50,6 +50,13 @@ async fn prometheus_gets_the_stats_under_labels_that_no_request_can_add_to() {
     }
     tokio::time::sleep(2 * PERIOD).await;
     assert_eq!(prometheus.render().lines().count(), page.lines().count());
+
+    // A port that this test holds and never answers on: an outage from the start.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let redis = Redis::open(&format!("redis://{}", silent.local_addr().unwrap()), "test").unwrap();
+    Shield::builder(Http::new()).redis(redis).build().export_metrics("fleet", PERIOD);
+    let page = prometheus.render();
+    assert!(page.contains(r#"shield_redis_member{shield="fleet"} 0"#), "{page}");
 
     let manual = include_str!("../docs/operations.md");
     for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {

@@ -3,6 +3,4 @@
 mod lookup;
 mod origin;
 
-pub(crate) mod exports {
-    pub use super::lookup::ShieldedFn;
-}
+pub use self::lookup::ShieldedFn;

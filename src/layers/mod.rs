@@ -12,7 +12,6 @@ mod ttl;
 use std::sync::Arc;
 
 #[cfg(feature = "redis")]
-#[allow(unused_imports)]
 pub(crate) use self::preset::ABSENT_TTL;
 pub use self::{
     bloom_gate::{BloomGateLayer, KnownIds, LoadError},

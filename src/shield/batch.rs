@@ -119,7 +119,6 @@ impl<P: Protocol> Batch<'_, P> {
 
     /// For the binlog follower, which applies changes more than once.
     #[cfg(feature = "binlog")]
-    #[allow(dead_code)]
     pub(crate) fn into_changes(self) -> Result<Vec<Change>, InvalidateError> {
         self.bad_target.map_or(Ok(self.changes), Err)
     }

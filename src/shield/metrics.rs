@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use metrics::{counter, gauge, histogram};
 
-use super::{BreakerState, GateStats, Shield, Stats};
+use super::{BreakerState, FleetStats, GateStats, Shield, Stats};
 use crate::{Outcome, protocol::Protocol, setting::above_zero};
 
 impl<P: Protocol> Shield<P> {
@@ -60,6 +60,27 @@ fn record(shield: &'static str, stats: &Stats) {
         ("shield_gate_fill_ratio", stats.gates.iter().map(fill).fold(0.0, f64::max)),
         ("shield_gates_open", open_gates as f64),
         ("shield_breakers_open", open_breakers as f64),
+    ] {
+        gauge!(name, "shield" => shield).set(value);
+    }
+    if let Some(fleet) = &stats.fleet {
+        record_fleet(shield, fleet);
+    }
+}
+
+fn record_fleet(shield: &'static str, fleet: &FleetStats) {
+    for (name, count) in [
+        ("shield_redis_hits_total", fleet.hits),
+        ("shield_redis_loads_total", fleet.loads),
+        ("shield_redis_gaps_total", fleet.gaps),
+        ("shield_redis_errors_total", fleet.errors),
+    ] {
+        counter!(name, "shield" => shield).absolute(count);
+    }
+    for (name, value) in [
+        ("shield_redis_member", f64::from(fleet.member)),
+        ("shield_redis_breaker_open", f64::from(fleet.breaker == BreakerState::Open)),
+        ("shield_redis_queued", fleet.queued as f64),
     ] {
         gauge!(name, "shield" => shield).set(value);
     }

@@ -27,8 +27,6 @@ use crate::{protocol::Protocol, shield::Settings};
 const NURSERY_SHARE: u64 = 32;
 /// moka evicts in batches. It is made to catch up when this share of its budget has come in.
 const OVERSHOOT: u64 = 64;
-/// Seasons in the time that it takes a whole budget to pass through the nursery.
-const SEASONS: u64 = 1;
 /// Items of litter that one new entry clears away, at most.
 const TIDIED: usize = 4;
 
@@ -136,7 +134,7 @@ impl<P: Protocol> Budgets<P> {
         }
     }
 
-    /// A season lasts until a share of the budget has been pushed out of the nursery. A store with
+    /// A season lasts until a whole budget's worth has left the nursery. A store with
     /// room for all stays in one season, and its hits soon write nothing.
     #[inline]
     pub(super) fn season(&self) -> u8 {
@@ -224,7 +222,7 @@ impl<P: Protocol> Budgets<P> {
 
     fn age(&self, weight: u32) {
         let turnover = self.turnover.fetch_add(weight.into(), Ordering::Relaxed);
-        let season = (turnover / self.settings.found_budget.div_ceil(SEASONS)) as u8;
+        let season = (turnover / self.settings.found_budget) as u8;
         if season != self.season() {
             self.season.0.store(season, Ordering::Relaxed);
         }

@@ -19,7 +19,6 @@ use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, response::Parts};
 
 #[cfg(feature = "redis")]
-#[allow(unused_imports)]
 pub(crate) use self::answer::Selector;
 pub use self::{answer::HttpAnswer, head::Head, rules::OnWrite};
 use self::{key::KeyWriter, resource::Naming, rules::Rules};
