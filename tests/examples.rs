@@ -66,3 +66,9 @@ fn the_function_loads_once_for_a_thousand_callers() {
     ];
     assert_eq!(lines_of(&mut example("function")), expected);
 }
+
+/// It checks its own promises, and fails if one is broken.
+#[test]
+fn the_flash_sale_runs() {
+    assert!(!lines_of(&mut example("flash_sale")).is_empty());
+}

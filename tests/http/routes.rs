@@ -216,3 +216,34 @@ async fn a_bypass_right_behind_a_buffer_is_not_kept_by_a_layer_further_out() {
         assert_eq!(Got::read(response.await.unwrap()).await.body, user);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shared_fallback_carries_nothing_of_one_caller() {
+    for sets_cookie in [false, true] {
+        let fallback = move |request: &http::Request<()>| {
+            let echo = format!("{} {}", request.uri(), text(request.headers(), "cookie"));
+            let cookie = sets_cookie.then(|| ("set-cookie".parse().unwrap(), 1.into()));
+            let mut response = http::Response::new(echo.into());
+            response.headers_mut().extend::<Option<(http::HeaderName, _)>>(cookie);
+            Some(response)
+        };
+        let public = Shield::http().public(&[], &[]);
+        let app = App::on(&public, |layer| layer.fallback(fallback), |_, _| status(500));
+        let ann = app.get_with("/a?token=ann", &[("cookie", "ann")]);
+        let (ann, bob) = tokio::join!(ann, app.get("/a"));
+        assert_eq!([ann.body, bob.body], ["/a "; 2]);
+        assert_eq!(app.origin.calls(), if sets_cookie { 2 } else { 1 });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_header_values_does_not_evict_a_pinned_variant() {
+    let app = App::counting(&Shield::builder(Http::new()).max_variants(4).build());
+    let home = || request("GET", "/", &[("accept", "text/html")]);
+    let pinned = app.shield.pin(app.router.clone(), secs(60), home);
+    pinned.latest().await.unwrap();
+    for value in 0..20 {
+        app.get_with("/", &[("accept", &value.to_string())]).await;
+    }
+    assert!(app.send(home()).await.is_hit());
+}

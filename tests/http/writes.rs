@@ -69,6 +69,9 @@ async fn a_same_origin_location_is_invalidated_and_told_to_the_gate() {
         ("201", "//a.test/users/9", true),
         ("201", "https://b.test/users/9", false),
         ("201", "//b.test/users/9", false),
+        ("303", "/users/9", true),
+        ("302", "/users/9", true),
+        ("307", "/users/9", false),
         ("500", "/users/9", false),
     ] {
         let app = app(&Shield::http());

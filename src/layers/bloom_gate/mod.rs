@@ -15,7 +15,7 @@ use crate::{Id, Protocol, Shield, setting::above_zero};
 /// Answers "absent" for ids that its [`KnownIds`] has never seen.
 ///
 /// Writes, and requests without an id, always pass. An HTTP write through the shield tells the
-/// gate of its target and its `Location`; for any other new id, call [`Shield::announce`].
+/// gate of its target, and of its `Location` if it succeeds; for any other new id, call [`Shield::announce`].
 ///
 /// ```
 /// use axum::{Router, body::Body, http::{Request, Uri}, routing::get};
