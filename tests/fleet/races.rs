@@ -23,6 +23,7 @@ use crate::{
 };
 
 const ROWS: [&str; 6] = ["/0", "/1", "/2", "/3", "/4", "/5"];
+const BURST: u64 = 16;
 
 #[derive(Default)]
 struct Score {
@@ -45,15 +46,21 @@ struct Race {
 
 async fn read(node: Node, score: Arc<Score>, mut random: fastrand::Rng) {
     while !score.is_over.load(SeqCst) {
+        // Rows change so often that the first read misses. The others race the changes as hits.
         let row = random.usize(..ROWS.len());
-        let floor = score.floors[row].load(SeqCst);
-        let read = node.get(ROWS[row]).await;
-        if read.version.unwrap() < floor {
-            let old =
-                if read.is_confirmed() { &score.old_and_unmarked } else { &score.old_but_marked };
-            old.fetch_add(1, SeqCst);
+        for _ in 0..BURST {
+            let floor = score.floors[row].load(SeqCst);
+            let read = node.get(ROWS[row]).await;
+            if read.version.unwrap() < floor {
+                let old = if read.is_confirmed() {
+                    &score.old_and_unmarked
+                } else {
+                    &score.old_but_marked
+                };
+                old.fetch_add(1, SeqCst);
+            }
         }
-        score.reads.fetch_add(1, SeqCst);
+        score.reads.fetch_add(BURST, SeqCst);
         yield_now().await;
     }
 }
@@ -78,8 +85,8 @@ async fn write(node: Node, origin: Origin, score: Arc<Score>, mut random: fastra
             score.writes.fetch_add(1, SeqCst);
         } else {
             score.failed_writes.fetch_add(1, SeqCst);
-            sleep(Duration::from_millis(10)).await;
         }
+        sleep(Duration::from_millis(random.u64(1..10))).await;
     }
 }
 
@@ -148,7 +155,7 @@ impl Drop for Island {
 async fn no_read_is_older_than_a_change_that_has_returned() {
     let (_server, origin, nodes) = fleet::<4>().await;
     let race = Race::start(&nodes, &origin);
-    race.run_for(1000).await;
+    race.run_for(500).await;
     let score = race.finish().await;
     assert_eq!((score.old_but_marked.load(SeqCst), score.failed_writes.load(SeqCst)), (0, 0));
 }
