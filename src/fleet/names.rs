@@ -76,8 +76,8 @@ impl Names {
     }
 
     #[cfg(feature = "binlog")]
-    pub(super) fn seat(&self, name: &str) -> String {
-        format!("{}:seat:{{{}}}", self.namespace, sha256(&[name.as_bytes()]))
+    pub(super) fn seat(&self, version: &str, name: &str) -> String {
+        format!("{}:seat:{{{}}}", self.namespace, sha256(&[version.as_bytes(), name.as_bytes()]))
     }
 }
 

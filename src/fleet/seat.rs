@@ -24,7 +24,7 @@ impl Seat {
     /// `None` if the shield has no Redis.
     pub(crate) fn of<P: Protocol>(shield: &Shield<P>, name: &str) -> Option<Self> {
         let node = Arc::clone(Node::of(shield)?);
-        Some(Self { key: node.names.seat(name), holder: Token::new(), node })
+        Some(Self { key: node.names.seat(&node.redis.version, name), holder: Token::new(), node })
     }
 
     /// Takes or renews the seat, unless another holds it. Time the lease from before the call.
