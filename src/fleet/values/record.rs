@@ -145,7 +145,9 @@ mod tests {
 
     fn read(bytes: &[u8]) -> Option<usize> {
         let record = Record::decode(KEY, bytes)?;
-        Http::new().decode(&[].into(), Class::Found, record.payload).map(|(_, weight)| weight)
+        Http::new()
+            .decode(&Default::default(), Class::Found, record.payload)
+            .map(|(_, weight)| weight)
     }
 
     #[test]
