@@ -10,7 +10,6 @@
 //! ```
 
 mod harness;
-#[cfg(feature = "peers")]
 pub mod peers;
 pub mod workload;
 
