@@ -43,6 +43,7 @@ const STOCK: u32 = 500;
 const QUERY_TIME: Duration = Duration::from_millis(20);
 const TTL: Duration = Duration::from_secs(60);
 const SITE: &str = "https://shop.example";
+const HOST: &str = "api.shop.example";
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Product {
@@ -237,10 +238,12 @@ async fn check_the_outer_layers(app: Router) -> Result<(), BoxError> {
     Ok(())
 }
 
-/// A request as a browser sends it: no two have the same query or cookie.
+/// A request as a browser sends it: no two have the same query or cookie. The host is part of the
+/// key, so warming needs it too.
 fn browser(path: &str) -> Request {
     let click = fastrand::u64(..);
     Request::get(format!("{path}?utm_source=mail&fbclid={click}"))
+        .header(header::HOST, HOST)
         .header(header::COOKIE, format!("_ga={click}"))
         .header(header::ORIGIN, SITE)
         .body(Body::empty())

@@ -36,17 +36,19 @@ pub enum Unfilled {
     NotARead,
 }
 
+/// Says whether the fresh answer is found or absent.
 async fn fill<P: Protocol, S: Service<Req>, Req>(
     shield: &Shield<P>,
     purpose: Purpose,
     service: S,
     request: Req,
-) -> Result<(), Unfilled> {
+) -> Result<Class, Unfilled> {
     let ((), report) = shield.errand(purpose, async { drop(service.oneshot(request).await) }).await;
     let (served, reply) = report.ok_or(Unfilled::NotARead)?;
     match (served.outcome, reply.class) {
-        (Outcome::Hit | Outcome::Absent, _) => Ok(()),
-        (Outcome::Loaded | Outcome::Coalesced, Class::Found | Class::Absent) => Ok(()),
+        (Outcome::Hit, _) => Ok(Class::Found),
+        (Outcome::Absent, _) => Ok(Class::Absent),
+        (Outcome::Loaded | Outcome::Coalesced, class @ (Class::Found | Class::Absent)) => Ok(class),
         (Outcome::Loaded | Outcome::Coalesced, Class::Failure) => Err(Unfilled::Failure),
         (Outcome::Loaded | Outcome::Coalesced, _) => Err(Unfilled::Private),
         (Outcome::Stale | Outcome::Fallback, _) if reply.retry_after.is_none() => {

@@ -26,7 +26,8 @@ impl<P: Protocol> Shield<P> {
     ///
     /// The answer is kept in [a budget of its own](crate::ShieldBuilder::pinned_budget), so no
     /// other traffic evicts it. It is still invalidated like any other, and still ends with its
-    /// TTL if the reloads fail, so choose a period under the shortest TTL.
+    /// TTL if the reloads fail, so choose a period under the shortest TTL. As for
+    /// [warming](Self::warm), the request must have the same key as real callers' requests.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -34,10 +35,11 @@ impl<P: Protocol> Shield<P> {
     /// # use tower_shield::{Shield, ShieldLayer};
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tower::BoxError> {
     /// # let shield = Shield::http();
-    /// # let app: Router = Router::new().route("/sale", get("..."))
-    /// #     .layer(ShieldLayer::new(&shield, Duration::from_secs(60)));
+    /// let public = ShieldLayer::new(&shield.public(&[], &[]), Duration::from_secs(60));
+    /// let app: Router = Router::new().route("/sale", get("...")).layer(public);
+    ///
     /// let sale = shield.pin(app.clone(), Duration::from_secs(5), || {
-    ///     Request::get("/sale").body(Body::empty()).unwrap()
+    ///     Request::get("/sale").header("host", "shop.example").body(Body::empty()).unwrap()
     /// });
     /// sale.latest().await?;
     /// # Ok(()) }
@@ -84,7 +86,8 @@ async fn reload<P: Protocol, S: Service<Req>, Req>(
 ) -> Result<(), Unfilled> {
     let purpose = Purpose::Pin { newer_than: shield.hub().ledger.now() };
     let load = fill(&shield, purpose, service, request);
-    timeout(shield.hub().settings.stuck_after, load).await.unwrap_or(Err(Unfilled::Failure))
+    let filled = timeout(shield.hub().settings.stuck_after, load).await;
+    filled.unwrap_or(Err(Unfilled::Failure)).map(drop)
 }
 
 impl Pinned {

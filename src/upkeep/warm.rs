@@ -19,7 +19,7 @@ use tower::Service;
 use tracing::Instrument;
 
 use super::{Unfilled, fill};
-use crate::{Protocol, Shield, setting::above_zero, stack::Purpose};
+use crate::{Class, Protocol, Shield, setting::above_zero, stack::Purpose};
 
 const DEFAULT_CONCURRENCY: usize = 8;
 /// How long one item keeps trying while the limit says to wait.
@@ -53,13 +53,18 @@ pub struct WarmProgress {
 pub struct WarmReport<T> {
     /// How many items have a fresh answer, found or absent.
     pub warmed: usize,
+    /// How many of those are absent. If all are, the requests probably match no route.
+    pub absent: usize,
     /// The others, each with the reason.
     pub failed: Vec<(T, Unfilled)>,
 }
 
 impl<P: Protocol> Shield<P> {
     /// Warms the cache through `service`, which has this shield's layers on it. `request` makes
-    /// the request for an item, with the headers that real callers send.
+    /// the request for an item.
+    ///
+    /// It helps only callers whose requests have the same key. For HTTP that means the same host
+    /// and the same headers, so send `Host`, and make the route [public](Self::public).
     ///
     /// They are ordinary requests: when the limit refuses one, it waits its turn for up to a minute.
     ///
@@ -69,11 +74,15 @@ impl<P: Protocol> Shield<P> {
     /// # use tower_shield::{Shield, ShieldLayer};
     /// # #[tokio::main(flavor = "current_thread")] async fn main() {
     /// # let shield = Shield::http();
-    /// # let app: Router = Router::new().route("/products/{id}", get("..."))
-    /// #     .layer(ShieldLayer::new(&shield, Duration::from_secs(60)));
-    /// let product = |id: &u32| Request::get(format!("/products/{id}")).body(Body::empty()).unwrap();
+    /// let public = ShieldLayer::new(&shield.public(&[], &[]), Duration::from_secs(60));
+    /// let app: Router = Router::new().route("/products/{id}", get("...")).layer(public);
+    ///
+    /// let product = |id: &u32| {
+    ///     let request = Request::get(format!("/products/{id}")).header("host", "shop.example");
+    ///     request.body(Body::empty()).unwrap()
+    /// };
     /// let report = shield.warm(app.clone(), product).concurrency(4).run(1..=100).await;
-    /// assert_eq!(report.warmed, 100);
+    /// assert_eq!((report.warmed, report.absent), (100, 0));
     /// # }
     /// ```
     pub fn warm<S, F, T, Req>(&self, service: S, request: F) -> Warmer<P, S, F>
@@ -127,7 +136,7 @@ impl<P: Protocol, S, F> Warmer<P, S, F> {
     {
         let mut items = pin!(items);
         let (mut tasks, mut running) = (JoinSet::new(), HashMap::default());
-        let mut report = WarmReport { warmed: 0, failed: Vec::new() };
+        let mut report = WarmReport { warmed: 0, absent: 0, failed: Vec::new() };
         let mut more = true;
         loop {
             while more && tasks.len() < self.concurrency {
@@ -145,7 +154,10 @@ impl<P: Protocol, S, F> Warmer<P, S, F> {
                 None => return report,
             };
             match (result, running.remove(&task).and_then(Arc::into_inner)) {
-                (Ok(()), _) => report.warmed += 1,
+                (Ok(class), _) => {
+                    report.warmed += 1;
+                    report.absent += usize::from(class == Class::Absent);
+                }
                 (Err(why), item) => report.failed.extend(item.map(|item| (item, why))),
             }
             if let Some(on_progress) = &mut self.on_progress {
@@ -157,7 +169,7 @@ impl<P: Protocol, S, F> Warmer<P, S, F> {
     fn warm_one<T, Req>(
         &self,
         item: Arc<T>,
-    ) -> impl Future<Output = Result<(), Unfilled>> + Send + use<P, S, F, T, Req>
+    ) -> impl Future<Output = Result<Class, Unfilled>> + Send + use<P, S, F, T, Req>
     where
         T: Send + Sync,
         Req: Send,

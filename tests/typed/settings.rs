@@ -29,7 +29,7 @@ fn layers() {
     assert_refused("ttl", || ShieldLayer::new(&shield, ZERO));
     assert_refused("ttl", || JitterTtlLayer::new(&shield, ZERO..TTL));
     assert_refused("ttl", || NegativeCacheLayer::new(&shield, TTL..secs(1)));
-    assert_refused("rate", || RateLimitFallbackLayer::new(&shield, 0, secs(1)));
+    assert_refused("calls", || RateLimitFallbackLayer::new(&shield, 0, secs(1)));
     assert_refused("period", || ShieldLayer::new(&shield, TTL).rate_limit(1, ZERO));
     assert_refused("interval", || ShieldLayer::new(&shield, TTL).audit(ZERO, |_| ()));
     assert_refused("burst", || Limit::new(1, TTL).burst(0));

@@ -39,7 +39,7 @@ async fn warming_reports_each_item_that_failed_and_why() {
         report.failed,
         [(1, failure), (2, failure), (3, Unfilled::Private), (5, Unfilled::Gated)]
     );
-    assert_eq!(report.warmed, 2);
+    assert_eq!((report.warmed, report.absent), (2, 1));
 }
 
 #[tokio::test(start_paused = true)]

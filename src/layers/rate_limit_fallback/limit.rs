@@ -175,7 +175,7 @@ impl Limit {
 
 #[track_caller]
 fn rate(calls: u32, period: Duration, burst: Option<u32>) -> Rate {
-    let calls = above_zero("rate", calls);
+    let calls = above_zero("calls", calls);
     Rate { calls, period: above_zero("period", period), burst: burst.unwrap_or(calls) }
 }
 

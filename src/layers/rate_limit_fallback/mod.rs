@@ -77,6 +77,17 @@ impl<P: Protocol> RateLimitFallbackLayer<P> {
     ///
     /// For HTTP it takes the request and returns a `Response<Bytes>`; for a typed service it
     /// takes the key and returns a response.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use axum::http::Response;
+    /// use tower_shield::{RateLimitFallbackLayer, Shield};
+    ///
+    /// let layer = RateLimitFallbackLayer::new(&Shield::http(), 500, Duration::from_secs(1))
+    ///     .fallback(|request| {
+    ///         (request.uri().path() == "/recommendations").then(|| Response::new("[]".into()))
+    ///     });
+    /// ```
     pub fn fallback(
         self,
         fallback: impl Fn(&P::Asked) -> Option<P::Fallback> + Send + Sync + 'static,
