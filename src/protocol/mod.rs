@@ -13,7 +13,7 @@ use std::{borrow::Borrow, hash::Hash, time::Duration};
 
 use futures_core::future::BoxFuture;
 
-pub(crate) use self::verdict::{Age, Capture, Captured, Limits, Note, Unkept, Verdict};
+pub(crate) use self::verdict::{Capture, Captured, Limits, Note, Unkept, Verdict};
 pub use self::{
     body::Body,
     http::{Head, Http, HttpAnswer, OnWrite},
@@ -185,7 +185,7 @@ pub trait Returns<Res, Err>: Protocol {
     fn replay(
         answer: &Self::Answer,
         caller: Caller<'_, Self>,
-        age: Age,
+        age: Duration,
         note: Option<Note>,
     ) -> Self::Response;
 

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::Protocol;
 use crate::{Error, Outcome, Served, shield::Digest};
 
@@ -123,19 +121,5 @@ pub struct Note {
 impl Note {
     pub(crate) const fn of(outcome: Outcome) -> Self {
         Self { served: Served::confirmed(outcome), unkept: None }
-    }
-}
-
-/// The time since an answer's load began, worked out only if a protocol asks.
-#[derive(Clone, Copy, Debug)]
-pub struct Age {
-    pub(crate) born: Instant,
-    pub(crate) now: Instant,
-}
-
-impl Age {
-    #[inline]
-    pub(crate) fn get(self) -> Duration {
-        self.now.duration_since(self.born)
     }
 }

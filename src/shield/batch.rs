@@ -9,7 +9,8 @@ impl<P: Protocol> Shield<P> {
     /// Forgets a resource in all its variants. Call it after the write has committed.
     ///
     /// Once this has returned `Ok`, no request that starts later gets an answer whose load began
-    /// before the call.
+    /// before the call. The target is one resource: there are no wildcards, so
+    /// [tag](crate::Tags) what changes together.
     ///
     /// # Errors
     ///

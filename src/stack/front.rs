@@ -1,5 +1,7 @@
 //! The hit path: what a stack can decide on the spot, with no lock and no allocation.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::{
@@ -8,8 +10,8 @@ use super::{
 };
 use crate::{
     Bypass, ErrorKind, Outcome, Served, Standing, Switch,
-    protocol::{Age, Caller, Intent, Note, Protocol, Returns},
-    shield::{Hub, LayerId},
+    protocol::{Caller, Intent, Note, Protocol, Returns},
+    shield::{Hub, LayerId, Trust},
     store::{Entry, ReadGuard},
 };
 
@@ -61,7 +63,7 @@ pub(super) enum Glance<'g, P: Protocol> {
 
 pub(super) struct Hit<'g, P: Protocol> {
     entry: &'g Entry<P>,
-    age: Age,
+    age: Duration,
     served: Served,
 }
 
@@ -136,10 +138,7 @@ impl<P: Protocol> Stack<P> {
             let store = &self.shield.core().store;
             let hit = self.with_key(head, intent, |key| {
                 let key = key.inspect_err(|&why| bypass = Some(why)).ok()?;
-                // Reading the clock waits for all loads before it. Done first, it lets the waits
-                // for the entry's memory overlap.
-                let (hash, now) = (store.hash(key), Instant::now());
-                self.hit(store.get(layer, key, hash, guard)?, head, now)
+                self.hit(store.get(layer, key, store.hash(key), guard)?, head)
             });
             if let Some(hit) = hit {
                 return Glance::Hit(hit);
@@ -154,26 +153,25 @@ impl<P: Protocol> Stack<P> {
     }
 
     #[inline(always)]
-    fn hit<'g>(&self, entry: &'g Entry<P>, head: P::Head<'_>, now: Instant) -> Option<Hit<'g, P>> {
+    fn hit<'g>(&self, entry: &'g Entry<P>, head: P::Head<'_>) -> Option<Hit<'g, P>> {
         let hub = self.shield.hub();
         // Before the flags: a node applies what it missed, and only then counts as a member again.
-        let standing = match hub.fleet.get() {
-            Some(_) => hub.trust.standing(entry.stamp.seq(), now),
-            None => Standing::Confirmed,
+        let (age, standing) = match hub.fleet.get().is_none().then(|| entry.prime.elapsed()) {
+            Some(Some(age)) => (age, Standing::Confirmed),
+            _ => by_the_exact_time(entry, &hub.trust)?,
         };
-        if now >= entry.refresh_at
-            || !entry.is_current(&hub.ledger)
-            || !P::fits(&entry.payload, Caller::Present(head))
-        {
-            return None;
-        }
-        // Out of touch with its fleet, a node has no way to confirm, and keeps its speed.
-        if standing == Standing::Unconfirmed
-            && (hub.trust.is_strict() || !hub.trust.has_lapsed(|| now))
-        {
-            return None;
-        }
-        let age = Age { born: entry.stamp.began.at, now };
-        Some(Hit { entry, age, served: Served { outcome: Outcome::of_hit(entry.class), standing } })
+        let served = Served { outcome: Outcome::of_hit(entry.class), standing };
+        (entry.is_current(&hub.ledger) && P::fits(&entry.payload, Caller::Present(head)))
+            .then_some(Hit { entry, age, served })
     }
+}
+
+/// An entry's age and standing, if it needs neither a refresh nor a confirmation.
+#[inline(never)]
+fn by_the_exact_time<P: Protocol>(entry: &Entry<P>, trust: &Trust) -> Option<(Duration, Standing)> {
+    let now = Instant::now();
+    let standing = trust.standing(entry.stamp.seq(), now);
+    // Out of touch with its fleet, a node has no way to confirm, and keeps its speed.
+    let will_do = standing == Standing::Confirmed || !trust.is_strict() && trust.has_lapsed(|| now);
+    (now < entry.refresh_at && will_do).then(|| (now - entry.stamp.began.at, standing))
 }

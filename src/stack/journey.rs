@@ -1,7 +1,7 @@
 //! The way of a request that wasn't answered on the spot: into a call, through the stages, and
 //! back out as a response.
 
-use std::{any::TypeId, sync::Arc};
+use std::{any::TypeId, sync::Arc, time::Duration};
 
 use tokio::{
     sync::oneshot,
@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Outcome, Served, Shield, Standing,
-    protocol::{Accepts, Age, Caller, Intent, Note, Output, Protocol, Returns},
+    protocol::{Accepts, Caller, Intent, Note, Output, Protocol, Returns},
     shield::{Digest, Moment},
 };
 
@@ -181,12 +181,12 @@ fn respond<P: Returns<Res, Err>, Res, Err>(
         }
         return output;
     }
-    let (caller, now) = (Caller::Remembered(&*stub.asked), Instant::now());
+    let caller = Caller::Remembered(&*stub.asked);
     match reply.content {
         Content::Answer(answer) => {
-            Ok(P::replay(&answer.payload, caller, Age { born: answer.born(), now }, note))
+            Ok(P::replay(&answer.payload, caller, answer.born().elapsed(), note))
         }
-        Content::Fallback(answer) => Ok(P::replay(&answer, caller, Age { born: now, now }, note)),
+        Content::Fallback(answer) => Ok(P::replay(&answer, caller, Duration::ZERO, note)),
         Content::Error(error) if reply.outcome == Outcome::Gated => {
             protocol.turn_away(error.kind(), note)
         }

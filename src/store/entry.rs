@@ -23,6 +23,7 @@ use crate::{
     protocol::{Limits, Protocol},
     shield::{Ledger, Stamp},
     sync::AtomicU64,
+    time::RoughSpan,
 };
 
 /// Hits that are counted in each season. Later ones write nothing to the entry.
@@ -38,8 +39,8 @@ const PER_TAG: usize = 128;
 #[repr(C)]
 pub(crate) struct Entry<P: Protocol> {
     pub(crate) key: P::Key,
-    /// From here on a hit should start a refresh. Never after the end of the term.
-    pub(crate) refresh_at: Instant,
+    /// From the start of its load until shortly before `refresh_at`.
+    pub(crate) prime: RoughSpan,
     /// The ledger's count of changes when the flags were last seen to stand.
     checked: AtomicU64,
     /// Enough of the resource's name to tell it from others in one call.
@@ -50,6 +51,8 @@ pub(crate) struct Entry<P: Protocol> {
     pub(super) place: AtomicPlace,
     pub(crate) payload: P::Answer,
 
+    /// From here on a hit should start a refresh. Never after the end of the term.
+    pub(crate) refresh_at: Instant,
     pub(crate) stamp: Stamp,
     term: Term,
     limits: Limits,
@@ -75,7 +78,7 @@ impl<P: Protocol> Entry<P> {
             + PER_TAG * answer.stamp.tags.len();
         Self {
             key,
-            refresh_at,
+            prime: RoughSpan::new(answer.born(), refresh_at),
             checked: u64::MAX.into(),
             resource: answer.stamp.resource.subject().brief(),
             class: answer.class,
@@ -83,6 +86,7 @@ impl<P: Protocol> Entry<P> {
             season: 0.into(),
             place: place.into(),
             payload: answer.payload.clone(),
+            refresh_at,
             stamp: answer.stamp.clone(),
             term,
             limits: answer.limits,

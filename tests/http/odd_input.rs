@@ -159,3 +159,15 @@ async fn any_path_that_can_be_read_can_be_invalidated() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_route_pattern_is_refused_as_a_target() {
+    let app = App::counting(&Shield::http());
+    for pattern in ["/users/{id}", "/files/{*rest}", "/users/{}/orders"] {
+        let error = app.shield.invalidate(pattern).await.unwrap_err().to_string();
+        assert!(error.contains(pattern) && error.contains("not a pattern"), "{error}");
+    }
+    for (path, target) in [("/a/{id}", "/a/%7Bid%7D"), ("/a/{0-1}", "/a/{0-1}")] {
+        assert_eq!(app.dropped_by(&[path], app.shield.invalidate(target)).await, [path]);
+    }
+}

@@ -65,6 +65,7 @@ async fn a_same_origin_location_is_invalidated_and_told_to_the_gate() {
         ("201", "/users/9#top", true),
         ("201", "9", true),
         ("201", "./../users/9", true),
+        ("201", "/teams/../users/./9", true),
         ("201", "https://A.test/users/9", true),
         ("201", "//a.test/users/9", true),
         ("201", "https://b.test/users/9", false),

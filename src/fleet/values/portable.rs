@@ -115,14 +115,14 @@ fn header_map(fields: Fields<'_, &[u8]>) -> Option<HeaderMap> {
 }
 
 fn encode_http(answer: &HttpAnswer) -> Option<Vec<u8>> {
-    let (headers, selector) = (answer.origin_headers(), answer.selector.as_deref());
+    let (headers, selector) = (answer.origin_headers(), answer.envelope.selector.as_deref());
     let wire: Wire<'_, Binary<'_>> = (
-        answer.status.as_u16(),
-        VERSIONS.iter().position(|&version| version == answer.version)?,
+        answer.envelope.status.as_u16(),
+        VERSIONS.iter().position(|&version| version == answer.envelope.version)?,
         fields(&headers),
-        Binary(&answer.body),
-        answer.trailers.as_ref().map(fields),
-        micros(answer.age),
+        Binary(answer.body()),
+        answer.envelope.trailers.as_ref().map(fields),
+        micros(answer.envelope.age),
         selector.map(|it| (it.names.iter().map(HeaderName::as_str).collect(), Binary(&it.values))),
     );
     rmp_serde::to_vec(&wire).ok()

@@ -15,7 +15,10 @@ use crate::{
     protocol::{
         Body, Capture, Captured, Class, HttpAnswer, Tags, Unkept, Verdict,
         buffer::{Buffered, buffer},
-        http::{freshness, headers::list},
+        http::{
+            freshness,
+            headers::{list, put},
+        },
     },
 };
 
@@ -24,10 +27,10 @@ pub(super) fn judge<B>(response: &http::Response<B>) -> Verdict<Grpc> {
     let class = match (status::code(response.headers()), response.status().as_u16()) {
         (Some(code), _) => status::class_of(code),
         (None, 200) => Class::Found,
-        // A proxy speaks, so a 404 says nothing of the resource.
-        (None, 408 | 429) => Class::Personal,
+        (None, 401 | 403) => Class::Private,
         (None, 500..) => Class::Failure,
-        (None, _) => Class::Private,
+        // A proxy speaks, so a 404 says nothing of the resource.
+        (None, _) => Class::Personal,
     };
     Verdict { retry_after: status::retry_after(response.headers()), ..Verdict::unshared(class) }
 }
@@ -108,9 +111,12 @@ impl Grpc {
         if self.varies_outside_the_key(&parts.headers) {
             return Err(Unkept::Vary);
         }
-        // An error's metadata may be in the trailers, and may say that it is private.
-        trailers.map(freshness::limits).transpose()?;
-        let limits = freshness::limits(&parts.headers)?;
+        // To a client, headers and trailers are one set of metadata.
+        let mut metadata = parts.headers.clone();
+        for (name, value) in trailers.into_iter().flatten() {
+            put(&mut metadata, name.clone(), value.clone());
+        }
+        let limits = freshness::limits(&metadata)?;
 
         let (line, body) = ((parts.status, parts.version), (data.clone(), trailers));
         let (payload, weight) = HttpAnswer::new(line, &parts.headers, body, limits.age, None);

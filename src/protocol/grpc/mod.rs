@@ -39,8 +39,8 @@ use tower::BoxError;
 use self::{arrival::Held, key::Partition, methods::Method};
 pub use self::{fallback::Fallback, request::Request};
 use super::{
-    Accepts, Age, Arrival, Body, Caller, Class, Effect, HttpAnswer, Intent, Note, Protocol,
-    Returns, Verdict,
+    Accepts, Arrival, Body, Caller, Class, Effect, HttpAnswer, Intent, Note, Protocol, Returns,
+    Verdict,
     http::{
         cache_status,
         key::{KeyWriter, differences, family},
@@ -195,7 +195,12 @@ where
     }
 
     #[inline]
-    fn replay(answer: &HttpAnswer, _: Caller<'_, Self>, age: Age, note: Option<Note>) -> Response {
+    fn replay(
+        answer: &HttpAnswer,
+        _: Caller<'_, Self>,
+        age: Duration,
+        note: Option<Note>,
+    ) -> Response {
         answer.replay(age, note)
     }
 

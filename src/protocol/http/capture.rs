@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Request, Response, StatusCode, header, response::Parts};
 
-use super::{Head, Http, HttpAnswer, answer::Selector, freshness, headers::list, key};
+use super::{Head, Http, HttpAnswer, envelope::Selector, freshness, headers::list, key};
 use crate::{
     Error, ErrorKind,
     protocol::{
@@ -57,6 +57,7 @@ impl Http {
         let (mut parts, body) = response.into_parts();
         let amended = self.amend.as_ref().and_then(|amend| amend(asked, &mut parts));
         let class = amended.unwrap_or_else(|| class_of(parts.status));
+        freshness::fix_date(&mut parts.headers);
         let length = content_length(&parts.headers).or(body.size_hint().exact());
 
         let (body, verdict) = match self.terms(asked, &parts, class) {

@@ -18,6 +18,7 @@ pub(super) fn is_unmodified(request: &HeaderMap, response: &HeaderMap) -> bool {
         });
     }
     date(request, header::IF_MODIFIED_SINCE)
+        .filter(|_| request.get_all(header::IF_MODIFIED_SINCE).iter().count() == 1)
         .is_some_and(|since| date(response, header::LAST_MODIFIED).is_some_and(|at| at <= since))
 }
 

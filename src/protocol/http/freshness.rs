@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName, header};
 
-use super::headers::list;
+use super::headers::{list, put};
 use crate::protocol::{Limits, Unkept};
 
 /// What a count of seconds that is too large stands for.
@@ -45,6 +45,16 @@ pub(crate) fn limits(headers: &HeaderMap) -> Result<Limits, Unkept> {
 pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let delay = seconds(headers.get(header::RETRY_AFTER)?.as_bytes());
     delay.or_else(|| date(headers, header::RETRY_AFTER)?.duration_since(sent(headers)).ok())
+}
+
+/// A cache further out reads `Expires` against `Date`, so a server must not date each hit anew.
+pub(super) fn fix_date(headers: &mut HeaderMap) {
+    if headers.contains_key(header::EXPIRES)
+        && !headers.contains_key(header::DATE)
+        && let Ok(now) = httpdate::fmt_http_date(SystemTime::now()).try_into()
+    {
+        put(headers, header::DATE, now);
+    }
 }
 
 pub(super) fn date(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {

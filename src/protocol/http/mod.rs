@@ -4,31 +4,27 @@ mod answer;
 pub(crate) mod cache_status;
 mod capture;
 mod conditional;
+mod envelope;
 pub(crate) mod freshness;
 mod head;
 pub(crate) mod headers;
+mod hot_body;
 pub(crate) mod key;
+mod protocol;
 mod refusal;
 mod resource;
 mod rules;
 mod write;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc};
 
-use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode, response::Parts};
+use http::{Request, response::Parts};
 
 #[cfg(feature = "redis")]
-pub(crate) use self::answer::Selector;
+pub(crate) use self::envelope::Selector;
 pub use self::{answer::HttpAnswer, head::Head, rules::OnWrite};
-use self::{key::KeyWriter, resource::Naming, rules::Rules};
-use super::{
-    Accepts, Age, Arrival, Body, Caller, Class, Effect, Intent, Note, Protocol, Returns, Verdict,
-};
-use crate::{Bypass, Error, ErrorKind, Shield, shield::Digest};
-
-/// A short key lies in its entry, where a hit is reading anyway.
-type ShortInline = smallvec::SmallVec<[u8; 80]>;
+use self::{resource::Naming, rules::Rules};
+use crate::{Class, Shield};
 
 type Amend = dyn Fn(&Request<()>, &mut Parts) -> Option<Class> + Send + Sync;
 
@@ -99,204 +95,6 @@ impl Http {
     ) -> Self {
         self.amend = Some(Arc::new(amend));
         self
-    }
-}
-
-impl<'a> Caller<'a, Http> {
-    #[inline]
-    fn head(self) -> Head<'a> {
-        match self {
-            Self::Present(head) => head,
-            Self::Remembered(request) => Head::of(request),
-        }
-    }
-}
-
-impl Protocol for Http {
-    type Head<'a> = Head<'a>;
-    type Asked = Request<()>;
-    type Answer = HttpAnswer;
-    type Fallback = Response<Bytes>;
-    type Probe = [u8];
-    type Key = ShortInline;
-
-    #[inline]
-    fn intent(&self, head: Head<'_>) -> Intent {
-        match *head.method() {
-            Method::GET => Intent::Read,
-            Method::HEAD => Intent::Peek,
-            Method::OPTIONS | Method::TRACE | Method::CONNECT => Intent::Other,
-            _ if head.method() == "QUERY" => Intent::Other,
-            _ => Intent::Write,
-        }
-    }
-
-    #[inline]
-    fn with_key<R>(
-        &self,
-        head: Head<'_>,
-        max_key: usize,
-        use_key: impl FnOnce(Result<&[u8], Bypass>) -> R,
-    ) -> R {
-        KeyWriter::lend(max_key, |key| self.write_key(head, key), use_key)
-    }
-
-    fn own_key(key: &[u8]) -> ShortInline {
-        ShortInline::from_slice(key)
-    }
-
-    fn remember(&self, head: Head<'_>) -> Request<()> {
-        let mut request = Request::new(());
-        *request.method_mut() = head.method().clone();
-        *request.uri_mut() = head.uri().clone();
-        *request.headers_mut() = head.headers().clone();
-        // The gates read a write's id afterwards, and may look in the extensions for it.
-        if self.intent(head) == Intent::Write {
-            *request.extensions_mut() = head.extensions().clone();
-            #[cfg(feature = "axum")]
-            request.extensions_mut().remove::<axum::extract::OriginalUri>();
-        }
-        request
-    }
-
-    fn resource(&self, asked: &Request<()>) -> Digest {
-        self.naming.resource(asked.uri())
-    }
-
-    fn from_fallback(response: Response<Bytes>) -> HttpAnswer {
-        let (parts, body) = response.into_parts();
-        let line = (parts.status, parts.version);
-        HttpAnswer::new(line, &parts.headers, (body, None), Duration::ZERO, None).0
-    }
-
-    fn as_shared(&self, asked: &Request<()>) -> Option<Request<()>> {
-        let mut shared = asked.clone();
-        self.strip(&mut shared);
-        Some(shared)
-    }
-
-    fn is_personal(fallback: &HttpAnswer) -> bool {
-        fallback.header(http::header::SET_COOKIE).is_some()
-    }
-
-    fn is_finer_than(&self, outer: &Self) -> bool {
-        self.rules.partitions_apart_from(&outer.rules)
-    }
-
-    fn family(key: &[u8]) -> Option<&[u8]> {
-        key::family(key)
-    }
-
-    fn differences(a: &[u8], b: &[u8], blame: impl FnMut(&str)) {
-        key::differences(a, b, blame);
-    }
-
-    #[inline]
-    fn fits(answer: &HttpAnswer, caller: Caller<'_, Self>) -> bool {
-        answer.fits(caller.head())
-    }
-
-    fn narrow(key: &ShortInline, answer: &HttpAnswer, asked: &Request<()>) -> ShortInline {
-        let names = answer.selector.as_ref().map_or(&[][..], |selector| &selector.names);
-        [&key[..], &key::selection(Head::of(asked), names)].concat().into()
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl<B: http_body::Body + Send + 'static> Accepts<Request<B>> for Http {
-    type Held = Request<B>;
-
-    #[inline]
-    fn hold(&self, request: Request<B>, _: usize) -> Arrival<Request<B>> {
-        Arrival::Whole(request)
-    }
-
-    #[inline]
-    fn head(request: &Request<B>) -> Head<'_> {
-        let mut head = Head::of(request);
-        let body = request.body();
-        head.has_body = !body.is_end_stream() && body.size_hint().exact() != Some(0);
-        head
-    }
-
-    #[inline]
-    fn release(request: Request<B>) -> Request<B> {
-        request
-    }
-
-    fn release_to_share(&self, mut request: Request<B>) -> Request<B> {
-        self.strip(&mut request);
-        request
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl<B, E> Returns<Response<B>, E> for Http
-where
-    B: http_body::Body<Data = Bytes, Error: Send> + Send + 'static,
-    E: Send + 'static,
-{
-    type Response = Response<Body<B>>;
-    type Error = E;
-
-    #[inline]
-    fn pass(result: Result<Response<B>, E>) -> Result<Self::Response, E> {
-        result.map(|response| response.map(Body::untouched))
-    }
-
-    fn judge(&self, result: &Result<Self::Response, E>) -> Verdict<Self> {
-        result.as_ref().map_or_else(|_| Verdict::unshared(Class::Failure), capture::judge)
-    }
-
-    async fn capture(
-        &self,
-        asked: &Request<()>,
-        result: Result<Response<B>, E>,
-        max_body: usize,
-    ) -> (Result<Self::Response, E>, Verdict<Self>) {
-        match result {
-            Ok(response) => {
-                let (response, verdict) = self.capture_response(asked, response, max_body).await;
-                (Ok(response), verdict)
-            }
-            Err(error) => (Err(error), Verdict::failure(Error::new(ErrorKind::Origin))),
-        }
-    }
-
-    #[inline]
-    fn replay(
-        answer: &HttpAnswer,
-        caller: Caller<'_, Self>,
-        age: Age,
-        note: Option<Note>,
-    ) -> Self::Response {
-        answer.replay_for(caller.head(), age, note)
-    }
-
-    #[inline]
-    fn refuse(&self, error: Error, note: Option<Note>) -> Result<Self::Response, E> {
-        Ok(refusal::response(&error, note))
-    }
-
-    #[inline]
-    fn annotate(response: &mut Self::Response, shared_for: Option<&Request<()>>, note: Note) {
-        cache_status::append(response.headers_mut(), note);
-        if let Some(asked) = shared_for
-            && response.status() == StatusCode::OK
-            && conditional::has_validator(response.headers())
-            && conditional::is_unmodified(asked.headers(), response.headers())
-        {
-            conditional::make_not_modified(response);
-        }
-    }
-
-    fn effects(
-        &self,
-        asked: &Request<()>,
-        response: Option<&Self::Response>,
-        effect: &mut dyn FnMut(Effect<'_, Self>),
-    ) {
-        self.write_effects(asked, response.map(|it| (it.status(), it.headers())), effect);
     }
 }
 

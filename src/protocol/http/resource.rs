@@ -4,6 +4,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use http::Uri;
 use percent_encoding::percent_decode_str;
+use smallvec::SmallVec;
 
 use super::Http;
 use crate::{InvalidateError, protocol::Target, shield::Digest};
@@ -51,22 +52,39 @@ impl Naming {
     }
 }
 
+type Segments<T> = SmallVec<[T; 8]>;
+
 /// Decoded, and without empty or dot segments. Merging too much only invalidates too much.
-fn segments(path: &str) -> Vec<Cow<'_, str>> {
-    let mut segments = Vec::new();
-    for segment in path.split('/').map(|raw| percent_decode_str(raw).decode_utf8_lossy()) {
-        match &*segment {
-            "" | "." => {}
-            ".." => drop(segments.pop()),
-            _ => segments.push(segment),
-        }
-    }
-    segments
+fn segments(path: &str) -> Segments<Cow<'_, str>> {
+    resolve(path.split('/').map(|raw| percent_decode_str(raw).decode_utf8_lossy()))
 }
 
-fn normal_path(segments: Vec<Cow<'_, str>>) -> String {
+fn resolve<T: AsRef<str>>(segments: impl Iterator<Item = T>) -> Segments<T> {
+    let mut resolved = Segments::new();
+    for segment in segments {
+        match segment.as_ref() {
+            "" | "." => {}
+            ".." => drop(resolved.pop()),
+            _ => resolved.push(segment),
+        }
+    }
+    resolved
+}
+
+/// The URI that a client asks for when it follows this one.
+pub(super) fn without_dots(uri: Uri) -> Option<Uri> {
+    let segments = uri.path().split('/');
+    if !segments.clone().any(|segment| matches!(segment, "." | "..")) {
+        return Some(uri);
+    }
+    let mut target = normal_path(resolve(segments));
+    target.extend(uri.query().into_iter().flat_map(|query| ["?", query]));
+    target.parse().ok()
+}
+
+fn normal_path(segments: Segments<impl AsRef<str>>) -> String {
     let mut path = String::with_capacity(64);
-    path.extend(segments.iter().flat_map(|segment| ["/", segment]));
+    path.extend(segments.iter().flat_map(|segment| ["/", segment.as_ref()]));
     if path.is_empty() {
         path.push('/');
     }
@@ -82,20 +100,38 @@ pub(super) fn parse(text: &[u8]) -> Option<Uri> {
     (uri.scheme().is_some() || text.starts_with(b"/")).then_some(uri)
 }
 
+/// `{id}` or `{*rest}`, as in a route or a forgotten `format!`.
+fn is_placeholder(segment: &str) -> bool {
+    let name = segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+    name.is_some_and(|name| name.chars().all(|it| it.is_ascii_alphabetic() || "_*".contains(it)))
+}
+
+fn bad_target(text: &str, expected: &'static str) -> InvalidateError {
+    // The query may hold a credential.
+    let target = text.split('?').next().unwrap_or_default().to_owned();
+    InvalidateError::BadTarget { target, expected }
+}
+
+const A_PATH: &str = "a path that starts with `/`, or a whole URL";
+
 impl Target<Http> for &Uri {
     fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
-        self.to_string().name_in(http)
+        if !self.path().starts_with('/') {
+            return Err(bad_target(&self.to_string(), A_PATH));
+        }
+        Ok(http.naming.resource(self))
     }
 }
 
 impl Target<Http> for &str {
     fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
-        let uri = parse(self.as_bytes()).ok_or_else(|| InvalidateError::BadTarget {
-            // The query may hold a credential.
-            target: self.split('?').next().unwrap_or_default().to_owned(),
-            expected: "a path that starts with `/`, or a whole URL",
-        })?;
-        Ok(http.naming.resource(&uri))
+        let uri = parse(self.as_bytes()).ok_or_else(|| bad_target(self, A_PATH))?;
+        if uri.path().split('/').any(is_placeholder) {
+            let expected = "one resource's path, not a pattern (for many, use a tag; \
+                            a literal `{` is `%7B`)";
+            return Err(bad_target(self, expected));
+        }
+        Target::<Http>::name_in(&uri, http)
     }
 }
 

@@ -53,24 +53,14 @@ fn same_origin_location(asked: &Request<()>, response: &HeaderMap) -> Option<Uri
         [b'/', b'/', ..] => resource::parse(&[b"http:", reference].concat()),
         [b'?', ..] => resource::parse(&[path.as_bytes(), reference].concat()),
         _ => resource::parse(reference).or_else(|| {
-            let (mut folder, mut reference) = (path.rsplit_once('/')?.0, reference);
-            // The gate's closure sees this path, and wouldn't find an id behind dots.
-            loop {
-                (folder, reference) = match reference {
-                    [b'.', b'/', rest @ ..] => (folder, rest),
-                    [b'.', b'.', b'/', rest @ ..] => {
-                        (folder.rsplit_once('/').unwrap_or_default().0, rest)
-                    }
-                    _ => break,
-                };
-            }
-            resource::parse(&[folder.as_bytes(), b"/", reference].concat())
+            resource::parse(&[path.rsplit_once('/')?.0.as_bytes(), b"/", reference].concat())
         }),
     }?;
     // Only the host is compared: a proxy in front changes the scheme and the port.
     let own = key::host(Head::of(asked)).and_then(|host| http::uri::Authority::try_from(host).ok());
     match (uri.host(), own) {
         (Some(theirs), Some(own)) if !theirs.eq_ignore_ascii_case(own.host()) => None,
-        _ => Some(uri),
+        // The gate's closure sees this path, and wouldn't find an id behind dots.
+        _ => resource::without_dots(uri),
     }
 }

@@ -1,8 +1,12 @@
-//! Arithmetic on instants that can't overflow.
+//! Arithmetic on instants that can't overflow, and a quick clock for hits.
+
+mod rough;
 
 use std::time::Duration;
 
 use tokio::time::Instant;
+
+pub(crate) use self::rough::RoughSpan;
 
 /// Longer than any process runs, and short enough to add to any instant.
 pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);

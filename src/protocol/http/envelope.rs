@@ -1,0 +1,117 @@
+//! All of a stored response but its body.
+
+use std::{
+    ops::Deref,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue, StatusCode, Version,
+    header::{AGE, CACHE_STATUS, CONTENT_TYPE},
+};
+
+use super::{
+    cache_status, conditional,
+    headers::{self, COMMON_TYPES, put},
+};
+
+pub(crate) struct Envelope {
+    pub(crate) status: StatusCode,
+    pub(crate) version: Version,
+    /// Ready for a hit in its first second: `Age` and `Cache-Status` come last.
+    pub(super) headers: HeaderMap,
+    pub(crate) trailers: Option<HeaderMap>,
+    /// How old the origin said it was.
+    pub(crate) age: Duration,
+    pub(crate) selector: Option<Box<Selector>>,
+    pub(super) has_validator: bool,
+}
+
+/// Headers outside the key that `Vary` names, and what they were for the request that loaded it.
+pub(crate) struct Selector {
+    pub(crate) names: Vec<HeaderName>,
+    pub(crate) values: Vec<u8>,
+}
+
+/// Most handlers set a content type and no more. Their answers share an envelope, which saves
+/// memory and stays in the processor's cache.
+#[derive(Clone)]
+pub(crate) enum SharedEnvelope {
+    Usual(&'static Envelope),
+    Own(Arc<Envelope>),
+}
+
+/// The headers that [`Envelope::new`] adds.
+const ADDED: usize = 2;
+const USUAL_STATUSES: [StatusCode; 2] = [StatusCode::OK, StatusCode::NOT_FOUND];
+
+static USUAL: LazyLock<Vec<Envelope>> = LazyLock::new(|| {
+    let types = COMMON_TYPES.map(|it| Some((CONTENT_TYPE, HeaderValue::from_static(it))));
+    let with_each_type = |status| {
+        types.clone().into_iter().chain([None]).map(move |content_type| {
+            let headers = content_type.into_iter().collect();
+            Envelope::new((status, Version::default()), headers, None, Duration::ZERO, None)
+        })
+    };
+    USUAL_STATUSES.into_iter().flat_map(with_each_type).collect()
+});
+
+impl Envelope {
+    fn new(
+        (status, version): (StatusCode, Version),
+        mut headers: HeaderMap,
+        trailers: Option<HeaderMap>,
+        age: Duration,
+        selector: Option<Box<Selector>>,
+    ) -> Self {
+        put(&mut headers, AGE, cache_status::seconds(age));
+        put(&mut headers, CACHE_STATUS, cache_status::HIT);
+        let has_validator = status == StatusCode::OK && conditional::has_validator(&headers);
+        Self { status, version, headers, trailers, age, selector, has_validator }
+    }
+
+    fn has(&self, line: (StatusCode, Version), headers: &HeaderMap) -> bool {
+        let is_same = |(ours, theirs): ((_, &HeaderValue), (_, &HeaderValue))| {
+            ours == theirs && ours.1.is_sensitive() == theirs.1.is_sensitive()
+        };
+        (self.status, self.version) == line
+            && self.headers.len() == headers.len() + ADDED
+            && self.headers.iter().zip(headers).all(is_same)
+    }
+}
+
+impl SharedEnvelope {
+    /// Returns the envelope with its weight in bytes.
+    pub(super) fn new(
+        line: (StatusCode, Version),
+        headers: &HeaderMap,
+        trailers: Option<&HeaderMap>,
+        age: Duration,
+        selector: Option<Box<Selector>>,
+    ) -> (Self, usize) {
+        let is_plain = trailers.is_none() && age.is_zero() && selector.is_none();
+        if is_plain && let Some(usual) = USUAL.iter().find(|usual| usual.has(line, headers)) {
+            return (Self::Usual(usual), 0);
+        }
+        let (headers, header_weight) = headers::for_replay(headers, ADDED);
+        let (trailers, trailer_weight) = trailers.map(|it| headers::for_replay(it, 0)).unzip();
+        let weight = size_of::<Envelope>()
+            + header_weight
+            + trailer_weight.unwrap_or(0)
+            + selector.as_ref().map_or(0, |selector| 2 * selector.values.len());
+        (Self::Own(Arc::new(Envelope::new(line, headers, trailers, age, selector))), weight)
+    }
+}
+
+impl Deref for SharedEnvelope {
+    type Target = Envelope;
+
+    #[inline]
+    fn deref(&self) -> &Envelope {
+        match self {
+            Self::Usual(envelope) => envelope,
+            Self::Own(envelope) => envelope,
+        }
+    }
+}
