@@ -163,6 +163,7 @@ async fn a_response_is_kept_only_if_it_is_one_message_that_ends_ok() {
         (one.clone(), Some(headers(&[("grpc-status", "13")]))),
         (one.clone(), Some(headers(&[("grpc-status", "nonsense")]))),
         (one.clone(), Some(headers(&[("grpc-status", "0"), ("cache-control", "private")]))),
+        (one.clone(), Some(headers(&[("grpc-status", "0"), ("cache-control", "max-age=0")]))),
         (one.clone(), Some(HeaderMap::new())),
         (one.clone(), None),
         (one[..6].to_vec(), Some(headers(OK))),
@@ -203,6 +204,25 @@ async fn a_proxys_404_is_not_absence() {
     send(&link, get()).await;
     send(&link, get()).await;
     assert_eq!(calls.load(SeqCst), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_proxys_4xx_leaves_the_stale_copy() {
+    let turn = Arc::new(AtomicUsize::new(0));
+    let (link, _) = shielded(move |request| {
+        let status = [200, 400, 404, 503][turn.fetch_add(1, SeqCst)];
+        async move {
+            match status {
+                200 => echo(request).await,
+                _ => Response::builder().status(status).body(Body::empty()).unwrap(),
+            }
+        }
+    });
+    send(&link, get()).await;
+    sleep(crate::rig::TTL).await;
+    send(&link, get()).await;
+    send(&link, get()).await;
+    assert_eq!(send(&link, get()).await.cache_status(), "shield; hit; detail=stale");
 }
 
 /// As some servers do: the headers at once, and the rest when the work is done.

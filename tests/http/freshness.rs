@@ -54,6 +54,32 @@ async fn a_lifetime_that_is_over_or_unreadable_makes_no_hit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_copy_with_expires_keeps_the_date_of_its_load() {
+    let app = App::with_headers(&[("expires", NOON)]);
+    let (load, hit) = (app.get("/").await, app.get("/").await);
+    assert!(hit.is_hit() && hit.header("date").ends_with(" GMT"), "{hit:?}");
+    assert_eq!(load.header("date"), hit.header("date"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn trailers_are_replayed_after_the_body() {
+    use http_body_util::{BodyExt, Full};
+
+    let trailers = http::HeaderMap::from_iter([(http::header::ETAG, "\"v1\"".parse().unwrap())]);
+    let sent = trailers.clone();
+    let app = App::new(move |_, _| {
+        let trailers = std::future::ready(Some(Ok(sent.clone())));
+        axum::body::Body::new(Full::new(bytes::Bytes::from("text")).with_trailers(trailers))
+    });
+    for _ in 0..2 {
+        let body = app.open(request("GET", "/", &[])).await.into_body().collect().await.unwrap();
+        assert_eq!(body.trailers(), Some(&trailers));
+        assert_eq!(body.to_bytes(), "text");
+    }
+    assert_eq!(app.origin.calls(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_origin_can_forbid_or_shorten_stale() {
     for (directives, expected) in [
         ("max-age=10", 200),
@@ -118,7 +144,7 @@ async fn an_id_or_a_connections_header_goes_to_its_own_caller_only() {
 
 #[tokio::test(start_paused = true)]
 async fn validators_are_answered_by_the_shield_on_a_miss_and_on_a_hit() {
-    let cases: [(Headers<'_>, u16); 8] = [
+    let cases: [(Headers<'_>, u16); 9] = [
         (&[("if-none-match", "\"v1\"")], 304),
         (&[("if-none-match", "\"a,b\", W/\"v1\"")], 304),
         (&[("if-none-match", "*")], 304),
@@ -127,6 +153,7 @@ async fn validators_are_answered_by_the_shield_on_a_miss_and_on_a_hit() {
         (&[("if-modified-since", TEN_SECONDS_PAST)], 304),
         (&[("if-modified-since", NOON)], 200),
         (&[("if-modified-since", "yesterday")], 200),
+        (&[("if-modified-since", TEN_SECONDS_PAST), ("if-modified-since", NOON)], 200),
     ];
     for (headers, expected) in cases {
         let app = App::with_headers(&[("etag", "\"v1\""), ("last-modified", TEN_SECONDS_PAST)]);
