@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
 use tower::{Layer, ServiceExt, service_fn};
-use tower_shield::{Error, ErrorKind, Keyed, Outcome, Shareable, Shield, ShieldLayer};
+use tower_shield::{Error, ErrorKind, Key, Keyed, Outcome, Shareable, Shield, ShieldLayer};
 
 use crate::{rig::*, servers::Server};
 
@@ -23,10 +23,14 @@ struct User {
 }
 
 type Id = (String, u64);
-type Users<T> = Shield<Keyed<Id, Id, Option<T>>>;
+type Users<K, T> = Shield<Keyed<K, K, Option<T>>>;
 
-async fn join<T: Shareable + Serialize + DeserializeOwned>(server: &Server) -> Users<T> {
-    let protocol = Keyed::new(Id::clone).absence(None, Option::is_none);
+async fn join<K, T>(server: &Server) -> Users<K, T>
+where
+    K: Key + Serialize,
+    T: Shareable + Serialize + DeserializeOwned + PartialEq,
+{
+    let protocol = Keyed::new(K::clone).absence(None, Option::is_none);
     let shield = Shield::builder(protocol).redis(steady(open(&server.url()))).build();
     soon(shield.joined()).await;
     age_the_epoch(server);
@@ -38,9 +42,9 @@ fn id(number: u64) -> Id {
 }
 
 /// Reads through the preset, from an origin that would answer with `at_the_origin`.
-async fn read<T: Shareable>(
-    shield: &Users<T>,
-    id: Id,
+async fn read<K: Key, T: Shareable>(
+    shield: &Users<K, T>,
+    id: K,
     at_the_origin: Option<T>,
 ) -> (Option<T>, Outcome) {
     let origin = service_fn(move |_| std::future::ready(Ok::<_, Error>(at_the_origin.clone())));
@@ -61,6 +65,36 @@ async fn found_and_absent_values_are_shared_and_invalidated_by_key() {
 
     soon(a.invalidate(id(1))).await.unwrap();
     assert_eq!(read(&b, id(1), None).await, (None, Outcome::Loaded));
+}
+
+#[tokio::test]
+async fn keys_that_serialize_alike_share_no_answer() {
+    #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+    #[serde(untagged)]
+    enum Owner {
+        User(u64),
+        Team(u64),
+        Filter(Option<Option<u64>>),
+    }
+    let server = Server::start();
+    let (a, b) = (join(&server).await, join(&server).await);
+    let keys = [Owner::User(1), Owner::Team(1), Owner::Filter(None), Owner::Filter(Some(None))];
+    for (answer, key) in keys.into_iter().enumerate() {
+        assert_eq!(read(&a, key.clone(), Some(answer)).await, (Some(answer), Outcome::Loaded));
+        assert_eq!(read(&b, key, None).await, (Some(answer), Outcome::Hit));
+    }
+}
+
+#[tokio::test]
+async fn a_value_that_would_come_back_as_another_stays_out_of_redis() {
+    let server = Server::start();
+    let (a, b) = (join(&server).await, join(&server).await);
+    let no_nickname = Some(None::<String>);
+    for node in [&a, &b] {
+        let answer = read(node, id(1), no_nickname.clone()).await;
+        assert_eq!(answer, (no_nickname.clone(), Outcome::Loaded));
+    }
+    assert_eq!(values(&server).len(), 0);
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Keys and answers as bytes that mean the same on every node.
 
-use std::{borrow::Cow, time::Duration};
+use std::{any::type_name, borrow::Cow, hash::Hasher, sync::Once, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
@@ -12,13 +12,13 @@ use crate::{
 };
 
 /// A protocol whose answers can be kept in Redis: HTTP, gRPC, and [`Keyed`] with a key that is
-/// `Serialize` and a response that is `Serialize + DeserializeOwned`.
+/// `Serialize` and a response that is `Serialize + DeserializeOwned + PartialEq`.
 ///
-/// Two keys that differ must serialize differently, and a response must survive MessagePack, which
-/// can't tell `Some(None)` or `Some(())` from `None`.
+/// Equal keys must serialize alike. A response that doesn't come back from MessagePack equal to
+/// itself, such as `Some(None)`, stays out of Redis: each node loads and keeps its own.
 #[diagnostic::on_unimplemented(
     message = "a shield for `{Self}` can't keep its answers in Redis",
-    note = "a typed service's key must be `Serialize`, and its response `Serialize + DeserializeOwned`"
+    note = "a typed service's key must be `Serialize`, and its response `Serialize + DeserializeOwned + PartialEq`"
 )]
 pub trait Portable: Protocol {
     /// Gives resources names that are the same on every node.
@@ -39,25 +39,56 @@ pub trait Portable: Protocol {
 impl<Req: 'static, K, Res> Portable for Keyed<Req, K, Res>
 where
     K: Key + Serialize,
-    Res: Shareable + Serialize + DeserializeOwned,
+    Res: Shareable + Serialize + DeserializeOwned + PartialEq,
 {
     fn name_portably(&mut self) {
         // Keys that can't be serialized stay out of Redis, and are invalidated all together.
-        self.name = |key| Digest::of_resource(&Self::key_bytes(key).unwrap_or_default());
+        self.name = |key| Digest::of_resource(&rmp_serde::to_vec_named(key).unwrap_or_default());
     }
 
+    /// serde writes some keys alike: `None` and `Some(None)`, untagged variants, skipped fields.
+    /// `Hash` tells those apart. It may differ between builds, which then only share less.
     fn key_bytes(key: &K) -> Option<Cow<'_, [u8]>> {
-        rmp_serde::to_vec_named(key).ok().map(Cow::Owned)
+        let mut transcript = Transcript(rmp_serde::to_vec_named(key).ok()?);
+        key.hash(&mut transcript);
+        Some(Cow::Owned(transcript.0))
     }
 
     fn encode(response: &Res) -> Option<Vec<u8>> {
-        rmp_serde::to_vec_named(response).ok()
+        let survives = |bytes: &Vec<u8>| {
+            rmp_serde::from_slice::<Res>(bytes).is_ok_and(|decoded| decoded == *response)
+        };
+        let bytes = rmp_serde::to_vec_named(response).ok().filter(survives);
+        if bytes.is_none() {
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| {
+                let response = type_name::<Res>();
+                tracing::warn!(
+                    response,
+                    "responses that MessagePack would alter stay out of Redis"
+                );
+            });
+        }
+        bytes
     }
 
     fn decode(&self, key: &K, class: Class, bytes: &[u8]) -> Option<(Res, usize)> {
         let response = rmp_serde::from_slice(bytes).ok()?;
         let weight = self.weigh(key, &response, class);
         Some((response, weight))
+    }
+}
+
+/// All that a key feeds to a hasher.
+struct Transcript(Vec<u8>);
+
+impl Hasher for Transcript {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        Digest::of_resource(&self.0).short()
     }
 }
 
