@@ -18,6 +18,12 @@ pub(crate) trait IdTable: Send + Sync {
     /// Lets everything through until a load that begins after this call has finished.
     fn distrust(&self);
 
+    /// When the live load began, or one in progress if that is earlier.
+    fn scanned_at(&self) -> Option<Instant>;
+
+    /// Whether it loads again by itself once it is distrusted.
+    fn rebuilds(&self) -> bool;
+
     fn stats(&self) -> GateStats;
 }
 
@@ -34,6 +40,23 @@ struct Registry {
     /// Ids are often scanned before their gate is made, and others announced in between.
     backlog: Journal,
     reload_missed: bool,
+    horizon: Horizon,
+}
+
+/// How far back a node that has joined a fleet knows what was announced.
+#[derive(Default)]
+struct Horizon {
+    /// A scan from before this lacks ids that the node will never hear of.
+    lost_before: Option<Instant>,
+    /// A scan from before this may lack some. That is worth a rebuild, but not a gate open for good.
+    unknown_before: Option<Instant>,
+}
+
+impl Horizon {
+    fn outdates(&self, table: &dyn IdTable) -> bool {
+        let earliest = self.lost_before.max(self.unknown_before.filter(|_| table.rebuilds()));
+        table.scanned_at().zip(earliest).is_some_and(|(scanned, earliest)| scanned < earliest)
+    }
 }
 
 impl Gates {
@@ -42,7 +65,10 @@ impl Gates {
         if registry.tables.iter().any(|known| Arc::ptr_eq(known, &table)) {
             return;
         }
-        if registry.reload_missed || registry.backlog.lost_through.is_some() {
+        if registry.reload_missed
+            || registry.backlog.lost_through.is_some()
+            || registry.horizon.outdates(&*table)
+        {
             table.distrust();
         }
         registry.backlog.ids().for_each(|id| table.insert(id));
@@ -63,5 +89,27 @@ impl Gates {
 
     pub(crate) fn stats(&self) -> Vec<GateStats> {
         self.0.lock().tables.iter().map(|table| table.stats()).collect()
+    }
+}
+
+#[cfg(feature = "redis")]
+impl Gates {
+    /// Distrusts the sets, present and to come, that were scanned before `at`.
+    pub(crate) fn distrust_scans_before(&self, at: Instant) {
+        self.move_horizon(|horizon| horizon.lost_before = horizon.lost_before.max(Some(at)));
+    }
+
+    /// [`distrust_scans_before`](Self::distrust_scans_before), for the sets that rebuild themselves.
+    pub(crate) fn repeat_scans_before(&self, at: Instant) {
+        self.move_horizon(|horizon| horizon.unknown_before = horizon.unknown_before.max(Some(at)));
+    }
+
+    fn move_horizon(&self, change: impl FnOnce(&mut Horizon)) {
+        let Registry { tables, horizon, .. } = &mut *self.0.lock();
+        change(horizon);
+        tables
+            .iter()
+            .filter(|table| horizon.outdates(&***table))
+            .for_each(|table| table.distrust());
     }
 }

@@ -9,6 +9,7 @@ mod rig;
 mod access;
 mod formats;
 mod grpc;
+mod joining;
 mod leases;
 mod lifecycle;
 mod outages;

@@ -213,32 +213,6 @@ async fn announce_drops_the_absence_that_the_fleet_remembers() {
 }
 
 #[tokio::test]
-async fn a_node_that_joins_learns_of_ids_announced_since_its_scan() {
-    let (server, origin, [writer]) = fleet().await;
-    let scanned = no_ids();
-    // More than a page of the log.
-    for id in 0..600 {
-        soon(writer.shield.announce(&*format!("/{id}"), id)).await.unwrap();
-    }
-    let newcomer = Node::join(steady(open(&server.url())), &origin).await;
-    let newcomer = gated(&newcomer, &origin, &scanned);
-    assert!((0..600).all(|id| scanned.may_contain(&id)));
-    assert_eq!(newcomer.get("/600").await.served.outcome, Outcome::Gated);
-}
-
-#[tokio::test]
-async fn a_node_that_joins_opens_its_gate_if_recent_entries_are_gone() {
-    let (server, origin, [writer]) = fleet().await;
-    let scanned = no_ids();
-    for id in 0..2 {
-        soon(writer.shield.announce(&*format!("/{id}"), id)).await.unwrap();
-    }
-    server.run(&format!("XTRIM {LOG} MAXLEN 1"));
-    let newcomer = Node::join(steady(open(&server.url())), &origin).await;
-    assert_eq!(gated(&newcomer, &origin, &scanned).get("/0").await.status, 200);
-}
-
-#[tokio::test]
 async fn a_batch_too_large_for_the_queue_becomes_a_clear_and_a_reload() {
     let (server, origin, [writer, reader]) = fleet().await;
     let reader = gated(&reader, &origin, &no_ids());

@@ -25,7 +25,7 @@ use crate::{
 static FOLLOW: Script = script!("head.lua", "follow.lua");
 
 /// A node that joins applies entries from this long before its shield was built: its gates' ids
-/// may have been scanned by then.
+/// may have been fetched by then. A set that was loaded earlier still is judged by its age.
 const LOOK_BACK: Duration = Duration::from_secs(60);
 const SIGNALS_AT_ONCE: usize = 256;
 
@@ -138,10 +138,15 @@ impl Follower {
         self.node.phase.send_replace(Phase::Started);
     }
 
+    /// Whether an entry of this age is applied, and not only noted.
+    fn matters(&self, age: Duration) -> bool {
+        self.has_joined || age < self.node.built.elapsed() + LOOK_BACK
+    }
+
     /// Noted first: a value that is fetched meanwhile is then caught by the marks or by its flags.
     fn apply(&mut self, hub: &Hub, entry: &Entry, age: Duration) {
         self.node.marks.write().note(entry.position, &entry.changes);
-        let matters = self.has_joined || age < self.node.built.elapsed() + LOOK_BACK;
+        let matters = self.matters(age);
         for &change in &entry.changes {
             match change {
                 Change::OpenGuard { resource, guard, lease } => {
@@ -150,6 +155,7 @@ impl Follower {
                 }
                 Change::CloseGuard { .. } => hub.apply(change),
                 _ if matters => hub.apply(change),
+                Change::Announce(_) | Change::ReloadGates => miss_old_ids(hub, age),
                 _ => {}
             }
         }
@@ -159,18 +165,20 @@ impl Follower {
 
     /// Entries up to `through` are lost. The next one that isn't was appended `age` ago.
     fn lose_track(&self, hub: &Hub, through: Position, age: Duration) {
+        let opens_log = self.position() == Position::default() && through.number < through.epoch;
         self.node.marks.write().skip_to(through);
         hub.trust.doubt_through(hub.ledger.tick().seq);
         self.node.marks.write().applied = through;
-        let (running, opens_epoch) = (self.node.built.elapsed(), through.number < through.epoch);
-        let may_lack_ids = match (self.has_joined, opens_epoch) {
-            (true, _) => true,
-            (false, false) => age < running + LOOK_BACK,
-            // A fleet's first node opens an epoch too. That is a loss only after an outage.
-            (false, true) => age + self.node.redis.lease < running,
-        };
-        if may_lack_ids {
+        // A log that Redis has lost looks like a new fleet's. After an outage, that is likely.
+        let seems_new = opens_log && age + self.node.redis.lease >= self.node.built.elapsed();
+        if seems_new {
+            if let Some(opened) = Instant::now().checked_sub(age) {
+                hub.gates.repeat_scans_before(opened);
+            }
+        } else if self.matters(age) {
             hub.apply(Change::ReloadGates);
+        } else {
+            miss_old_ids(hub, age);
         }
         if self.has_joined {
             self.node.tally.gaps.add();
@@ -202,5 +210,12 @@ impl Follower {
         }
         while self.has_joined && matches!(self.catch_up(Duration::ZERO).await, Ok(false)) {}
         self.acknowledge().await;
+    }
+}
+
+/// Ids that were announced `age` ago won't reach the gates. Only a set that old can lack them.
+fn miss_old_ids(hub: &Hub, age: Duration) {
+    if let Some(safe_from) = Instant::now().checked_sub(age.saturating_sub(LOOK_BACK)) {
+        hub.gates.distrust_scans_before(safe_from);
     }
 }

@@ -32,6 +32,10 @@ struct Books {
     journal: Journal,
     /// When each load in progress began.
     loads: Vec<Instant>,
+    /// When the live filter's load began.
+    live_since: Option<Instant>,
+    /// Whether a task loads it again on demand.
+    rebuilds: bool,
     /// Goes up when the set is distrusted. A load that began before can't go live.
     generation: u64,
     has_loaded: bool,
@@ -54,6 +58,8 @@ impl IdSet {
             sizing,
             journal: Journal::default(),
             loads: Vec::new(),
+            live_since: None,
+            rebuilds: false,
             generation: 0,
             has_loaded: false,
             forgotten: 0,
@@ -73,6 +79,10 @@ impl IdSet {
     #[inline]
     pub(super) fn may_contain(&self, id: Fingerprint) -> bool {
         self.live.load().as_ref().is_none_or(|filter| filter.contains(id))
+    }
+
+    pub(super) fn note_rebuilder(&self) {
+        self.books.lock().rebuilds = true;
     }
 
     pub(super) fn count_forgotten(&self) {
@@ -119,6 +129,7 @@ impl Load<'_> {
         books.forget_old_inserts(Instant::now());
         books.journal.ids().for_each(|id| bits.set(id));
         books.has_loaded = true;
+        books.live_since = Some(self.began);
         let filter = Filter::new(bits, self.capacity);
         if filter.ids() > filter.capacity {
             self.set.rebuild_wanted.notify_one();
@@ -166,8 +177,18 @@ impl IdTable for IdSet {
     fn distrust(&self) {
         let mut books = self.books.lock();
         books.generation += 1;
+        books.live_since = None;
         self.live.store(None);
         self.rebuild_wanted.notify_one();
+    }
+
+    fn scanned_at(&self) -> Option<Instant> {
+        let books = self.books.lock();
+        books.loads.iter().copied().chain(books.live_since).min()
+    }
+
+    fn rebuilds(&self) -> bool {
+        self.books.lock().rebuilds
     }
 
     fn stats(&self) -> GateStats {

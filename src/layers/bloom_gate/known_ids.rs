@@ -145,6 +145,7 @@ impl<T: Id> KnownIds<T> {
         let period = above_zero("period", period);
         let (set, wanted) = (Arc::downgrade(&self.set), Arc::clone(&self.set.rebuild_wanted));
         let shortest = REBUILD_PAUSE.min(period);
+        self.set.note_rebuilder();
         tokio::spawn(async move {
             let mut retry = shortest;
             while let Some(ids) = set.upgrade() {
