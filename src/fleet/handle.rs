@@ -57,6 +57,11 @@ impl<P: Portable> ShieldBuilder<P> {
     /// Makes the shield one node of a fleet, which shares its answers, loads and invalidations.
     ///
     /// The node's tasks run on the tokio runtime in which the shield is built, or else first used.
+    ///
+    /// # Panics
+    ///
+    /// For gRPC, unless each cached method's request type is declared, as by `Grpc::message_type`.
+    #[track_caller]
     pub fn redis(mut self, redis: Redis) -> Self {
         self.protocol.name_portably();
         self.join_fleet = Some(Box::new(|core| {

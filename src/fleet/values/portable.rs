@@ -21,8 +21,9 @@ use crate::{
     note = "a typed service's key must be `Serialize`, and its response `Serialize + DeserializeOwned + PartialEq`"
 )]
 pub trait Portable: Protocol {
-    /// Gives resources names that are the same on every node.
+    /// Gives resources names that are the same on every node, or panics if it can't.
     #[doc(hidden)]
+    #[track_caller]
     fn name_portably(&mut self) {}
 
     #[doc(hidden)]
@@ -93,8 +94,10 @@ impl Hasher for Transcript {
 }
 
 macro_rules! portable_as_http {
-    ($protocol:ty) => {
+    ($protocol:ty $(, $naming:item)?) => {
         impl Portable for $protocol {
+            $($naming)?
+
             fn key_bytes(key: &Self::Key) -> Option<Cow<'_, [u8]>> {
                 Some(Cow::Borrowed(key))
             }
@@ -112,7 +115,12 @@ macro_rules! portable_as_http {
 
 portable_as_http!(Http);
 #[cfg(feature = "grpc")]
-portable_as_http!(crate::grpc::Grpc);
+portable_as_http!(
+    crate::grpc::Grpc,
+    fn name_portably(&mut self) {
+        self.require_message_types();
+    }
+);
 
 /// The index is part of the format.
 const VERSIONS: [Version; 5] =

@@ -83,7 +83,7 @@ impl Grpc {
         read: &str,
         read_of_request: impl Fn(W) -> R + Send + Sync + 'static,
     ) -> Self {
-        self.typed::<R>(read).cover(write, read, Covers::ByRequest(mapping(read_of_request)))
+        self.message_type::<R>(read).cover(write, read, Covers::ByRequest(mapping(read_of_request)))
     }
 
     /// [`invalidates`](Self::invalidates) for a method whose *response* holds the new id.
@@ -95,7 +95,11 @@ impl Grpc {
         read: &str,
         read_of_response: impl Fn(W) -> R + Send + Sync + 'static,
     ) -> Self {
-        self.typed::<R>(read).cover(write, read, Covers::ByResponse(mapping(read_of_response)))
+        self.message_type::<R>(read).cover(
+            write,
+            read,
+            Covers::ByResponse(mapping(read_of_response)),
+        )
     }
 
     /// Declares that a call to `write` may change any answer of `read`, such as a list.
@@ -131,11 +135,37 @@ impl Grpc {
         self
     }
 
+    /// Declares the type of a cached method's request, as [`invalidates`](Self::invalidates),
+    /// [`creates`](Self::creates) and [`alias`](Self::alias) do too. A shield with Redis needs one
+    /// of these for each method: only the type shows that two encodings are one message.
+    ///
+    /// ```
+    /// # use tower_shield::grpc::Grpc;
+    /// # #[derive(prost::Message)] struct GetUser { #[prost(uint64, tag = "1")] id: u64 }
+    /// const GET: &str = "/users.Users/Get";
+    ///
+    /// let grpc = Grpc::new([GET]).message_type::<GetUser>(GET);
+    /// ```
+    #[must_use]
     #[track_caller]
-    fn typed<R: Message + Default + 'static>(mut self, read: &str) -> Self {
+    pub fn message_type<R: Message + Default + 'static>(mut self, read: &str) -> Self {
         let place = self.listed(read);
         self.methods[place].naming.declared.get_or_insert_with(|| mapping(|message: R| message));
         self
+    }
+
+    /// A lone node learns a type from its first invalidation. In a fleet that may be another node's.
+    #[cfg(feature = "redis")]
+    #[track_caller]
+    pub(crate) fn require_message_types(&self) {
+        for Method { name, naming, .. } in
+            self.methods.iter().filter(|it| it.intent() == Intent::Read)
+        {
+            let rule = format!(
+                "be declared for a shield with Redis: add `.message_type::<TheRequest>({name:?})`"
+            );
+            require(naming.declared.is_some(), "message_type", &rule);
+        }
     }
 
     #[track_caller]
