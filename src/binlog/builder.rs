@@ -81,6 +81,11 @@ impl<P: Protocol> Binlog<P> {
 
     /// Checks the server's settings, the grants and the tables, and follows in a background task.
     ///
+    /// With no saved position, the follower first clears the shield and orders the gates to
+    /// reload, so feed them with [`KnownIds::rebuild_every`](crate::KnownIds::rebuild_every).
+    /// This returns once that is applied, unless another node follows or a fault delays it. The
+    /// clear is repeated until the [`settle_time`](Self::settle_time) is over, like any change.
+    ///
     /// # Errors
     ///
     /// If the server can't be reached, or a check fails. Later faults are retried, and show in
@@ -109,9 +114,9 @@ impl<P: Protocol> Binlog<P> {
         let plan = Plan { hub, server, tables, settle_time, when_full: self.when_full };
         #[cfg(feature = "redis")]
         if let Some(shared) = seat::Shared::of(&self.shield, &plan) {
-            return Ok(Follower::spawn(shared, plan));
+            return Ok(Follower::start(shared, plan).await);
         }
-        Ok(Follower::spawn(seat::Alone, plan))
+        Ok(Follower::start(seat::Alone, plan).await)
     }
 }
 

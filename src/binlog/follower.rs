@@ -36,10 +36,11 @@ pub(super) struct Plan {
 }
 
 impl Follower {
-    pub(super) fn spawn(seat: impl Seat, plan: Plan) -> Self {
+    pub(super) async fn start(seat: impl Seat, plan: Plan) -> Self {
         let report = Arc::new(Report::default());
         let (alive, dropped) = oneshot::channel();
         let task = tokio::spawn(take_turns(seat, plan, Arc::clone(&report), dropped));
+        report.start_is_over().await;
         Self { report, alive, task }
     }
 

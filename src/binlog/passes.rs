@@ -38,6 +38,9 @@ pub(super) fn start<'a>(
     let pass = |delay: Duration| Pass { plan, report, delay: delay.min(plan.settle_time) };
     let passes = join3(
         pass(Duration::ZERO).run(first, move |mut step| {
+            if step.border.is_some() {
+                report.end_start();
+            }
             advance(&applied_to, step.border.clone());
             // A gate keeps an id whether its row is visible or not.
             step.changes.retain(|change| !matches!(change, Change::Announce(_)));

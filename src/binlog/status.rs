@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{sync::SetOnce, time::Instant};
 
 use super::Position;
 
@@ -45,7 +45,10 @@ pub enum Role {
 }
 
 #[derive(Default)]
-pub(super) struct Report(Mutex<Books>);
+pub(super) struct Report {
+    books: Mutex<Books>,
+    start_is_over: SetOnce<()>,
+}
 
 #[derive(Default)]
 struct Books {
@@ -56,34 +59,43 @@ struct Books {
 
 impl Report {
     pub(super) fn status(&self) -> Status {
-        let books = self.0.lock();
+        let books = self.books.lock();
         Status { lag: books.complete_at.map(|at| at.elapsed()), ..books.status.clone() }
     }
 
     pub(super) fn role(&self, role: Role) {
-        let mut books = self.0.lock();
+        let mut books = self.books.lock();
         books.status.role = role;
         if role == Role::Standby {
             (books.complete_at, books.status.position) = (None, None);
         }
     }
 
+    /// It has applied its first clear or resumed, or has found that it can't yet.
+    pub(super) fn end_start(&self) {
+        let _ = self.start_is_over.set(());
+    }
+
+    pub(super) async fn start_is_over(&self) {
+        self.start_is_over.wait().await;
+    }
+
     /// All that was committed before `at` has been applied.
     pub(super) fn complete_at(&self, at: Instant) {
-        self.0.lock().complete_at = Some(at);
+        self.books.lock().complete_at = Some(at);
     }
 
     pub(super) fn settled(&self, position: Position) {
-        self.0.lock().status.position = Some(position);
+        self.books.lock().status.position = Some(position);
     }
 
     pub(super) fn rows(&self, rows: u64) {
-        self.0.lock().status.rows += rows;
+        self.books.lock().status.rows += rows;
     }
 
     pub(super) fn clear(&self, cause: String) {
         tracing::warn!(cause, "the binlog follower clears the shield");
-        let status = &mut self.0.lock().status;
+        let status = &mut self.books.lock().status;
         status.clears += 1;
         status.last_clear = Some(cause);
     }
@@ -91,12 +103,13 @@ impl Report {
     pub(super) fn error(&self, error: impl fmt::Display) {
         let error = error.to_string();
         let now = Instant::now();
-        let mut books = self.0.lock();
+        let mut books = self.books.lock();
         let is_same = books.status.last_error.replace(error.clone()).as_ref() == Some(&error);
         if !is_same || books.warned_at.is_none_or(|at| now - at > REMINDER) {
             books.warned_at = Some(now);
             drop(books);
             tracing::warn!(error, "the binlog follower met a fault");
         }
+        self.end_start();
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tower_shield::{
-    Http, Shield,
+    BloomGateLayer, Http, KnownIds, Shield,
     binlog::{Binlog, StartError},
 };
 
@@ -133,6 +133,20 @@ async fn a_bad_url_or_login_is_refused_without_showing_the_password() {
     }
     database.kill();
     assert_refused(names_of("users", &url), "refused").await;
+}
+
+#[tokio::test]
+async fn start_returns_after_its_first_clear_which_a_gate_without_a_source_reports() {
+    let (database, shield, known) = (Database::start().await, Shield::http(), KnownIds::new(10));
+    known.load([1_u64]);
+    let _gate = BloomGateLayer::new(&shield, &known, |_| Some(1));
+    let binlog =
+        Binlog::new(&shield, &database.url()).table("users", ["id"], |_: u64, batch| batch);
+    let follower = binlog.start().await.unwrap();
+
+    let gate = known.stats();
+    assert_eq!((follower.status().clears, gate.live), (1, false));
+    assert!(gate.last_error.unwrap().contains("`KnownIds::rebuild_every`"));
 }
 
 #[test]

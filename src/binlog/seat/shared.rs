@@ -42,7 +42,7 @@ impl Seat for Shared {
                     Ok(saved) => return Border::decode(str::from_utf8(&saved?).ok()?),
                     Err(fault) => report.error(fault),
                 },
-                Ok(false) => {}
+                Ok(false) => report.end_start(),
                 Err(fault) => report.error(fault),
             }
             sleep(PERIOD).await;

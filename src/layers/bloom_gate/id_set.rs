@@ -20,6 +20,8 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(60);
 /// Inserts that one load can carry over.
 const JOURNAL_ROOM: usize = 1 << 20;
+const STRANDED: &str = "the gate was ordered to reload, and lets every id through until it is \
+    loaded again: fill it with `KnownIds::rebuild_every`, which does that";
 
 pub(super) struct IdSet {
     live: ArcSwapOption<Filter>,
@@ -177,9 +179,14 @@ impl IdTable for IdSet {
     fn distrust(&self) {
         let mut books = self.books.lock();
         books.generation += 1;
-        books.live_since = None;
+        let is_stranded = books.live_since.take().is_some() && !books.rebuilds;
         self.live.store(None);
         self.rebuild_wanted.notify_one();
+        if is_stranded {
+            books.last_error = Some(STRANDED.to_owned());
+            drop(books);
+            tracing::warn!("{STRANDED}");
+        }
     }
 
     fn scanned_at(&self) -> Option<Instant> {

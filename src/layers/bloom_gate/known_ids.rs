@@ -105,6 +105,11 @@ impl<T: Id> KnownIds<T> {
     }
 
     /// Replaces the set with these ids, which sheds the deleted ones.
+    ///
+    /// With Redis or a binlog follower, use [`rebuild_every`](Self::rebuild_every) instead. Both
+    /// sometimes [order a reload](crate::Batch::reload_gates), and a set with no source to ask
+    /// then lets every id through until it is loaded again. It logs a warning, and says so in
+    /// [`stats`](Self::stats).
     pub fn load(&self, ids: impl IntoIterator<Item: Borrow<T>>) {
         let result = self.set.begin_load().and_then(|mut load| {
             ids.into_iter().for_each(|id| load.add(id.borrow().fingerprint()));
