@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use super::{
-    StartError,
-    rows::Declared,
+    Position, StartError,
+    rows::{Declared, Source},
     server::{Link, LogStatus, Server, Variables},
     table::Table,
 };
 
 const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
+/// Where a file's first event begins.
+const FIRST_OFFSET: u64 = 4;
 const FORMAT: [(&str, &str); 4] = [
     ("log_bin", "ON"),
     ("binlog_format", "ROW"),
@@ -17,6 +19,7 @@ const FORMAT: [(&str, &str); 4] = [
     ("binlog_row_value_options", "empty"),
 ];
 
+/// Goes on after a failed check, so that one round of repairs is enough.
 pub(super) async fn all(
     server: &Server,
     tables: &[Table],
@@ -24,31 +27,65 @@ pub(super) async fn all(
 ) -> Result<(), StartError> {
     let mut link = server.connect().await?;
     let variables = link.variables().await?;
-    require(&variables, &FORMAT)?;
+    let mut errors: Vec<_> =
+        FORMAT.iter().filter_map(|&need| require(&variables, need).err()).collect();
     if settle_time.is_none() {
-        commits_show_promptly(&variables)?;
+        errors.extend(commits_show_promptly(&variables).err());
     }
-    let log = link.log_status().await;
-    let log = log.map_err(|fault| fault.or_missing("REPLICATION CLIENT ON *.*"))?;
-    is_complete(tables, &log, &variables)?;
+    errors.extend(logs_what_it_replicates(&variables).err());
     for table in tables {
-        definition(table, &mut link).await?;
-        columns(table, &link.columns(&table.name).await?, &variables)?;
+        match definition(table, &mut link).await {
+            Ok(()) => {}
+            Err(lost @ StartError::Server { .. }) => return Err(lost),
+            Err(error) => errors.push(error),
+        }
+        // There are none of a table that is missing or hidden.
+        let declared = link.columns(&table.name).await?;
+        if !declared.is_empty() {
+            errors.extend(columns(table, &declared, &variables));
+        }
     }
-    let first_event = async { server.events(link, &log.end).await?.next().await };
-    first_event.await.map_err(|fault| fault.or_missing("REPLICATION SLAVE ON *.*"))?;
-    Ok(())
+    if variables.get("log_bin") != "OFF" {
+        errors.extend(log(server, link, tables, &variables).await);
+    }
+    StartError::of_all(errors)
+}
+
+async fn log(
+    server: &Server,
+    mut link: Link,
+    tables: &[Table],
+    variables: &Variables,
+) -> Vec<StartError> {
+    let mut errors = Vec::new();
+    let from = match link.log_status().await {
+        Ok(log) => {
+            errors
+                .extend(tables.iter().filter_map(|table| is_logged(table, &log, variables).err()));
+            errors.dedup();
+            log.end
+        }
+        Err(fault) => {
+            errors.push(fault.or_missing("REPLICATION CLIENT ON *.*"));
+            // The start of the oldest file will do to try the other grant.
+            Position { file: String::new(), offset: FIRST_OFFSET }
+        }
+    };
+    if let Err(fault) = async { server.events(link, &from).await?.next().await }.await {
+        errors.push(fault.or_missing("REPLICATION SLAVE ON *.*"));
+    }
+    errors
 }
 
 fn refuse(name: &'static str, found: &str, needed: &str) -> Result<(), StartError> {
     Err(StartError::Setting { name, found: found.to_owned(), needed: needed.to_owned() })
 }
 
-fn require(variables: &Variables, needs: &[(&'static str, &str)]) -> Result<(), StartError> {
-    needs.iter().try_for_each(|&(name, needed)| match variables.get(name) {
+fn require(variables: &Variables, (name, needed): (&'static str, &str)) -> Result<(), StartError> {
+    match variables.get(name) {
         found if found.is_empty() || found == needed => Ok(()),
         found => refuse(name, found, needed),
-    })
+    }
 }
 
 /// Semi-synchronous replication can hide a logged commit for longer than the default settle time.
@@ -71,11 +108,17 @@ pub(super) fn is_complete(
     log: &LogStatus,
     variables: &Variables,
 ) -> Result<(), StartError> {
+    logs_what_it_replicates(variables)?;
+    tables.iter().try_for_each(|table| is_logged(table, log, variables))
+}
+
+fn logs_what_it_replicates(variables: &Variables) -> Result<(), StartError> {
     // Asking whether it is a replica would take one more grant.
     if variables.get("read_only") != "OFF" {
-        require(variables, &[("log_replica_updates", "ON"), ("log_slave_updates", "ON")])?;
+        require(variables, ("log_replica_updates", "ON"))?;
+        require(variables, ("log_slave_updates", "ON"))?;
     }
-    tables.iter().try_for_each(|table| is_logged(table, log, variables))
+    Ok(())
 }
 
 fn is_logged(table: &Table, log: &LogStatus, variables: &Variables) -> Result<(), StartError> {
@@ -95,7 +138,11 @@ pub(super) async fn definition(table: &Table, link: &mut Link) -> Result<(), Sta
     let name = &table.name;
     let definition = link.definition(name).await.map_err(|fault| match fault.code() {
         Some(code) if NO_SUCH_TABLE.contains(&code) => name.problem("does not exist"),
-        _ => fault.or_missing(&format!("SELECT ON {}", name.quoted())),
+        _ if fault.is_denial() => {
+            let needed = format!("SELECT ON {}", name.quoted());
+            StartError::UnseenTable { table: name.to_string(), needed }
+        }
+        _ => fault.into(),
     })?;
     if !definition.starts_with("CREATE TABLE") {
         return Err(name.problem("is a view: follow the tables under it"));
@@ -116,12 +163,15 @@ pub(super) async fn definition(table: &Table, link: &mut Link) -> Result<(), Sta
     }
 }
 
-fn columns(table: &Table, declared: &[Declared], variables: &Variables) -> Result<(), StartError> {
-    let wanted = table.check(declared).map_err(|unreadable| table.name.problem(unreadable.0))?;
+fn columns(table: &Table, declared: &[Declared], variables: &Variables) -> Vec<StartError> {
+    let problems = table.problems(declared).into_iter();
+    let mut errors: Vec<_> = problems.map(|unreadable| table.name.problem(unreadable.0)).collect();
     // The other images leave out columns, but never those of the primary key.
     let image = variables.get("binlog_row_image");
-    if !image.starts_with("FULL") && !wanted.iter().all(|column| column.in_primary_key) {
-        return refuse("binlog_row_image", image, "FULL to map a column outside the primary key");
+    let mut wanted = table.columns().filter_map(|name| Source::find(name, declared).ok());
+    if !image.starts_with("FULL") && !wanted.all(|column| column.in_primary_key) {
+        let needed = format!("FULL to map a column outside the primary key of {}", table.name);
+        errors.extend(refuse("binlog_row_image", image, &needed).err());
     }
-    Ok(())
+    errors
 }

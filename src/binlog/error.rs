@@ -32,6 +32,13 @@ pub enum StartError {
         /// What to grant, such as `REPLICATION SLAVE ON *.*`.
         needed: String,
     },
+    /// A table is missing or the user may not read it. The server doesn't say which.
+    UnseenTable {
+        /// Its name.
+        table: String,
+        /// What to grant, if the name is right.
+        needed: String,
+    },
     /// A table can't be followed as it is mapped.
     Table {
         /// Its name.
@@ -39,11 +46,17 @@ pub enum StartError {
         /// What stands in the way.
         problem: String,
     },
+    /// More than one check failed. None of these is itself a list.
+    Several(Vec<StartError>),
 }
 
-impl fmt::Display for StartError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("can't follow the binlog: ")?;
+impl StartError {
+    /// `Ok` if there are none.
+    pub(super) fn of_all(mut errors: Vec<Self>) -> Result<(), Self> {
+        if errors.len() > 1 { Err(Self::Several(errors)) } else { errors.pop().map_or(Ok(()), Err) }
+    }
+
+    fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Url { cause } => write!(f, "the URL is malformed: {cause}"),
             Self::NoTables => f.write_str("no table was given"),
@@ -52,8 +65,25 @@ impl fmt::Display for StartError {
                 write!(f, "the server's `{name}` is {found:?}, and must be {needed}")
             }
             Self::Grant { needed } => write!(f, "the user needs GRANT {needed}"),
+            Self::UnseenTable { table, needed } => {
+                write!(f, "table {table:?} does not exist, or else the user needs GRANT {needed}")
+            }
             Self::Table { table, problem } => write!(f, "table {table:?} {problem}"),
+            Self::Several(errors) => {
+                write!(f, "{} checks failed", errors.len())?;
+                errors.iter().try_for_each(|error| {
+                    f.write_str("\n- ")?;
+                    error.describe(f)
+                })
+            }
         }
+    }
+}
+
+impl fmt::Display for StartError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("can't follow the binlog: ")?;
+        self.describe(f)
     }
 }
 
@@ -89,9 +119,13 @@ impl Fault {
             || self.code() == Some(Self::CANT_READ_BINLOG)
     }
 
+    pub(super) fn is_denial(&self) -> bool {
+        self.code().is_some_and(|code| Self::ACCESS_DENIED.contains(&code))
+    }
+
     /// Names the grant, if its lack is the cause.
     pub(super) fn or_missing(self, grant: &str) -> StartError {
-        if self.code().is_some_and(|code| Self::ACCESS_DENIED.contains(&code)) {
+        if self.is_denial() {
             return StartError::Grant { needed: grant.to_owned() };
         }
         self.into()

@@ -5,7 +5,7 @@ use std::fmt;
 use super::{
     Row, StartError,
     error::Unreadable,
-    rows::{Declared, Source, Value},
+    rows::{Declared, RustType, Source, Value},
 };
 use crate::{Batch, Protocol, Shield, shield::Change};
 
@@ -45,8 +45,7 @@ type Map = dyn Fn(&[Value]) -> Result<Vec<Change>, Unreadable> + Send + Sync;
 /// One call of [`Binlog::table`](super::Binlog::table), with its types erased.
 pub(super) struct Mapping {
     columns: Vec<String>,
-    /// The place of the first value that the user's types can't hold.
-    misfit: fn(&[Value]) -> Option<usize>,
+    types: Vec<RustType>,
     map: Box<Map>,
 }
 
@@ -59,10 +58,11 @@ impl Mapping {
         let (shield, columns) = (shield.clone(), columns.map(str::to_owned));
         Self {
             columns: columns.to_vec(),
-            misfit: |values| R::from_values(values).err(),
+            types: R::types().into(),
             map: Box::new(move |values| {
                 let row = R::from_values(values).map_err(|place| {
-                    Unreadable::column(&columns[place], "holds a value that its Rust type can't")
+                    let problem = format!("holds a value that `{}` can't", R::types()[place].name);
+                    Unreadable::column(&columns[place], problem)
                 })?;
                 let changes = map(row, shield.batch()).into_changes();
                 changes.map_err(|_| Unreadable("is mapped to a malformed target".to_owned()))
@@ -100,23 +100,17 @@ impl Table {
         self.columns().map(|name| Source::find(name, declared)).collect()
     }
 
-    /// [`sources`](Self::sources), if the user's types suit them.
-    pub(super) fn check(&self, declared: &[Declared]) -> Result<Vec<Source>, Unreadable> {
-        let sources = self.sources(declared)?;
-        let typical: fn(&Source) -> Value = Source::sample;
-        let null = |source: &Source| if source.nullable { Value::Null } else { source.sample() };
-        for (mapping, sources) in self.split(&sources) {
-            for (sample, problem) in [
-                (typical, "is mapped to a Rust type of another kind"),
-                (null, "can be NULL, so it must be mapped to an `Option`"),
-            ] {
-                let samples: Vec<_> = sources.iter().map(sample).collect();
-                if let Some(place) = (mapping.misfit)(&samples) {
-                    return Err(Unreadable::column(&mapping.columns[place], problem));
-                }
-            }
-        }
-        Ok(sources)
+    /// All that keeps [`sources`](Self::sources) from working, or from suiting the user's types.
+    pub(super) fn problems(&self, declared: &[Declared]) -> Vec<Unreadable> {
+        let types = self.mappings.iter().flat_map(|mapping| &mapping.types);
+        let mapped = self.columns().zip(types);
+        let mapped = mapped.map(|(name, rust_type)| Source::find(name, declared)?.suits(rust_type));
+        declared
+            .iter()
+            .map(Declared::can_be_skipped)
+            .chain(mapped)
+            .filter_map(Result::err)
+            .collect()
     }
 
     /// Adds the changes for one row, from its values before and after.

@@ -59,15 +59,41 @@ async fn a_server_that_does_not_log_the_table_is_refused() {
 async fn each_missing_grant_is_named_in_words_that_the_server_takes() {
     let database = Database::start().await;
     database.run("REVOKE ALL PRIVILEGES, GRANT OPTION FROM follower@'127.0.0.1'").await;
+    let error = names_of("users", &database.url()).start().await.unwrap_err();
+    let StartError::Several(errors) = error else { panic!("{error}") };
     let mut granted = Vec::new();
-    while let Err(error) = names_of("users", &database.url()).start().await {
-        let StartError::Grant { needed } = error else { panic!("{error}") };
-        assert!(!granted.contains(&needed), "{needed} didn't help");
+    for error in errors {
+        let (StartError::Grant { needed } | StartError::UnseenTable { needed, .. }) = error else {
+            panic!("{error}")
+        };
         database.run(&format!("GRANT {needed} TO follower@'127.0.0.1'")).await;
         granted.push(needed);
     }
-    let all = ["REPLICATION CLIENT ON *.*", "SELECT ON `app`.`users`", "REPLICATION SLAVE ON *.*"];
+    let all = ["SELECT ON `app`.`users`", "REPLICATION CLIENT ON *.*", "REPLICATION SLAVE ON *.*"];
     assert_eq!(granted, all);
+    assert!(names_of("users", &database.url()).start().await.is_ok());
+
+    // With a grant for one table, the server won't say whether another exists.
+    assert_refused(names_of("usres", &database.url()), "\"app.usres\" does not exist").await;
+}
+
+#[tokio::test]
+async fn all_faults_are_listed_together() {
+    let database = Database::start().await;
+    database.run("SET GLOBAL binlog_format = MIXED").await;
+    let faulty = names_of("teams", &database.url()).table(
+        "users",
+        ["id", "name", "mail"],
+        |_: (Vec<u8>, Option<u32>, String), batch| batch,
+    );
+    let error = faulty.start().await.unwrap_err().to_string().replace("bigint(20)", "bigint");
+    let expected = r#"can't follow the binlog: 5 checks failed
+- the server's `binlog_format` is "MIXED", and must be ROW
+- table "app.teams" does not exist
+- table "app.users" has a column "id" that is bigint unsigned, which can't be mapped to `Vec<u8>`
+- table "app.users" has a column "name" that is varchar(60), which can't be mapped to `Option<u32>`
+- table "app.users" has no column "mail""#;
+    assert_eq!(error, expected);
 }
 
 #[tokio::test]
@@ -77,7 +103,10 @@ async fn a_mapping_that_does_not_suit_its_table_is_refused() {
     for (columns, reason) in [
         ("id INT NOT NULL", "has no column \"name\""),
         ("id INT, name TEXT NOT NULL", "\"id\" that can be NULL"),
-        ("id CHAR(9) NOT NULL, name TEXT NOT NULL", "\"id\" that is mapped to a Rust type of"),
+        (
+            "id CHAR(9) NOT NULL, name TEXT NOT NULL",
+            "\"id\" that is char(9), which can't be mapped to `u64`",
+        ),
         ("id DOUBLE NOT NULL, name TEXT NOT NULL", "\"id\" that can't be mapped, as it is double"),
         ("id INT NOT NULL, name TEXT CHARSET utf16 NOT NULL", "as it is text in utf16"),
     ] {

@@ -12,5 +12,5 @@ pub use self::value::{Column, Row};
 pub(super) use self::{
     layout::Layout,
     source::{Declared, Source},
-    value::Value,
+    value::{RustType, Value},
 };

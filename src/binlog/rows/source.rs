@@ -2,7 +2,7 @@
 
 use mysql_async::consts::ColumnType;
 
-use super::Value;
+use super::{RustType, Value};
 use crate::binlog::error::Unreadable;
 
 /// The server's `latin1` is Windows-1252, which has these at 0x80 to 0x9F.
@@ -23,7 +23,8 @@ pub(in crate::binlog) struct Declared {
 pub(in crate::binlog) struct Source {
     pub(super) name: String,
     pub(super) place: usize,
-    pub(in crate::binlog) nullable: bool,
+    sql_type: String,
+    nullable: bool,
     pub(in crate::binlog) in_primary_key: bool,
     encoding: Encoding,
 }
@@ -117,14 +118,27 @@ impl Source {
         Ok(Self {
             name: name.to_owned(),
             place: declared.place,
+            sql_type: declared.sql_type.clone(),
             nullable: declared.nullable,
             in_primary_key: declared.in_primary_key,
             encoding: declared.encoding().ok_or_else(|| declared.unsupported("can't be mapped"))?,
         })
     }
 
+    pub(in crate::binlog) fn suits(&self, rust_type: &RustType) -> Result<(), Unreadable> {
+        let RustType { name, holds } = rust_type;
+        let problem = if !holds(&self.sample()) {
+            format!("is {}, which can't be mapped to `{name}`", self.sql_type)
+        } else if self.nullable && !holds(&Value::Null) {
+            format!("can be NULL, so it must be mapped to `Option<{name}>` and not `{name}`")
+        } else {
+            return Ok(());
+        };
+        Err(Unreadable::column(&self.name, problem))
+    }
+
     /// A value of this column's kind.
-    pub(in crate::binlog) fn sample(&self) -> Value {
+    fn sample(&self) -> Value {
         match self.encoding {
             Encoding::Signed | Encoding::Unsigned => Value::Integer(0),
             Encoding::Bytes { .. } => Value::Bytes(Vec::new()),

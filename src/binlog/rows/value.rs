@@ -24,6 +24,12 @@ pub enum Value {
 pub trait Column: Sized {
     #[doc(hidden)]
     fn from_value(value: &Value) -> Option<Self>;
+
+    /// As it is written in code, without paths.
+    #[doc(hidden)]
+    fn name() -> String {
+        std::any::type_name::<Self>().to_owned()
+    }
 }
 
 /// `N` mapped columns: one [`Column`], or a tuple of up to eight.
@@ -35,6 +41,22 @@ pub trait Row<const N: usize>: Sized {
     /// Fails with the place of the first value that doesn't fit.
     #[doc(hidden)]
     fn from_values(values: &[Value]) -> Result<Self, usize>;
+
+    #[doc(hidden)]
+    fn types() -> [RustType; N];
+}
+
+/// A [`Column`], with its type erased.
+#[derive(Debug)]
+pub struct RustType {
+    pub(in crate::binlog) name: String,
+    pub(in crate::binlog) holds: fn(&Value) -> bool,
+}
+
+impl RustType {
+    fn of<T: Column>() -> Self {
+        Self { name: T::name(), holds: |value| T::from_value(value).is_some() }
+    }
 }
 
 macro_rules! integer_columns {
@@ -64,12 +86,20 @@ impl Column for String {
             Value::Null | Value::Bytes(_) => None,
         }
     }
+
+    fn name() -> String {
+        "String".to_owned()
+    }
 }
 
 impl Column for Vec<u8> {
     fn from_value(value: &Value) -> Option<Self> {
         let Value::Bytes(bytes) = value else { return None };
         Some(bytes.clone())
+    }
+
+    fn name() -> String {
+        "Vec<u8>".to_owned()
     }
 }
 
@@ -79,6 +109,10 @@ impl<T: Column> Column for Option<T> {
             Value::Null => Some(None),
             value => T::from_value(value).map(Some),
         }
+    }
+
+    fn name() -> String {
+        format!("Option<{}>", T::name())
     }
 }
 
@@ -90,6 +124,10 @@ impl<T: Column> Row<1> for T {
     fn from_values(values: &[Value]) -> Result<Self, usize> {
         column(values, 0)
     }
+
+    fn types() -> [RustType; 1] {
+        [RustType::of::<T>()]
+    }
 }
 
 macro_rules! tuple_rows {
@@ -97,6 +135,10 @@ macro_rules! tuple_rows {
         impl<$($column: Column),*> Row<$width> for ($($column,)*) {
             fn from_values(values: &[Value]) -> Result<Self, usize> {
                 Ok(($(column::<$column>(values, $place)?,)*))
+            }
+
+            fn types() -> [RustType; $width] {
+                [$(RustType::of::<$column>()),*]
             }
         }
     )*};

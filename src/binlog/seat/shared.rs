@@ -22,7 +22,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub(in crate::binlog) struct Shared(fleet::Seat);
 
 impl Shared {
-    /// Followers share a seat only if they read the same columns from the same server.
+    /// Followers share a seat only if they read the same columns from the same server, and have
+    /// the same [`Redis::version`](crate::Redis::version).
     pub(in crate::binlog) fn of<P: Protocol>(shield: &Shield<P>, plan: &Plan) -> Option<Self> {
         let mut parts = vec![plan.server.address()];
         for table in &plan.tables {
