@@ -103,9 +103,12 @@ impl Pass<'_> {
         let mut seen = HashSet::default();
         changes.retain(|&change| seen.insert(change));
         for batch in changes.chunks(BATCH) {
-            while let Err(error) = self.plan.hub.commit(batch.to_vec()).await {
+            let mut confirmed = self.plan.hub.commit(batch.to_vec()).await;
+            while let (Err(error), Some(fleet)) = (confirmed, self.plan.hub.fleet.get()) {
                 self.report.error(error);
                 sleep(RETRY_PAUSE).await;
+                // The fleet's queue still has the batch. More copies would overflow into a clear.
+                confirmed = fleet.publish(Vec::new()).await;
             }
         }
     }

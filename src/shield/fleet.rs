@@ -8,7 +8,8 @@ use super::{BreakerState, Change, InvalidateError};
 
 pub(crate) trait Fleet: Any + Send + Sync {
     /// Takes charge of changes that this node has applied. They reach the other nodes whether
-    /// or not the future is polled; it ends, within a deadline, when all have confirmed.
+    /// or not the future is polled; it ends, within a deadline, when all have confirmed these
+    /// and all earlier ones.
     fn publish(&self, changes: Vec<Change>) -> BoxFuture<'static, Result<(), InvalidateError>>;
 
     fn stats(&self) -> FleetStats;

@@ -222,6 +222,8 @@ async fn the_position_stays_behind_changes_that_redis_has_not_confirmed() {
     database.run("UPDATE users SET name = 'changed'").await;
     eventually("the lease runs out", async || follower.status().role == Role::Standby).await;
     let rows = follower.status().rows;
+    let queued = fleet.nodes[0].shield.stats().fleet.unwrap().queued;
+    assert!(queued <= 3 * 2, "a retry must not queue the changes again: {queued}");
     redis.thaw();
 
     settle(&database, &follower).await;
