@@ -73,7 +73,7 @@ impl<P: Protocol> Binlog<P> {
     }
 
     /// Falls behind a bulk write instead of clearing. By default, a fleet's follower replaces a
-    /// backlog of 262,144 changes with one clear.
+    /// transaction of over 32,768 changes, or a backlog of 262,144, with one clear.
     pub fn without_shedding(mut self) -> Self {
         self.when_full = WhenFull::Wait;
         self

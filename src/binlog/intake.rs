@@ -16,13 +16,15 @@ use crate::shield::Change;
 
 /// Changes that wait for their last pass.
 const BUDGET: usize = 1 << 18;
+/// Changes in one transaction that a fleet applies one by one, which takes it about a second.
+const LARGEST_TRANSACTION: usize = 1 << 15;
 /// What a step weighs besides its changes, counted in changes.
 const STEP_WEIGHT: usize = 4;
 
 /// Stands for any changes at all.
 pub(super) const EVERYTHING: [Change; 2] = [Change::ReloadGates, Change::Clear];
 
-/// What happens when changes come faster than they are applied, and the budget is spent.
+/// What happens when changes come faster than they are applied.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum WhenFull {
     Wait,
@@ -94,12 +96,20 @@ impl Intake {
         let _ = self.steps.send(Step { changes, border, logged, last_pass: None, room });
     }
 
-    /// Sheds, if that is allowed and there is no room for `changes`, which it then covers too.
-    pub(super) fn sheds(&self, changes: &[Change], logged: Instant) -> bool {
+    /// Whether a transaction with this many changes should be a clear instead.
+    pub(super) fn is_too_large(&self, changes: usize) -> bool {
+        self.when_full == WhenFull::Shed && changes > LARGEST_TRANSACTION
+    }
+
+    pub(super) fn has_room_for(&self, changes: &[Change]) -> bool {
+        self.rooms.lock().current.available_permits() >= weight(changes)
+    }
+
+    /// Replaces all that waits, and the rest of the open transaction, with one clear. It doesn't
+    /// while steps that were shed before still take up memory.
+    pub(super) fn try_shed(&self, logged: Instant) -> bool {
         let mut rooms = self.rooms.lock();
-        let sheds = self.when_full == WhenFull::Shed
-            && rooms.current.available_permits() < weight(changes)
-            && rooms.shed.strong_count() == 0;
+        let sheds = self.when_full == WhenFull::Shed && rooms.shed.strong_count() == 0;
         if sheds {
             let full = mem::replace(&mut rooms.current, new_room());
             full.close();

@@ -42,6 +42,7 @@ struct Transaction {
     /// The server sends nothing of a transaction until it has logged all of it.
     logged: Instant,
     has_rows: bool,
+    changes: usize,
     cleared: bool,
 }
 
@@ -177,6 +178,7 @@ impl<'a> Reader<'a> {
         self.transaction.get_or_insert_with(|| Transaction {
             logged: Instant::now(),
             has_rows: false,
+            changes: 0,
             cleared: false,
         })
     }
@@ -206,15 +208,22 @@ impl<'a> Reader<'a> {
     }
 
     async fn push(&mut self, changes: Vec<Change>) {
-        let &mut Transaction { logged, cleared, .. } = self.transaction();
+        self.transaction().changes += changes.len();
+        let &mut Transaction { logged, cleared, changes: so_far, .. } = self.transaction();
         if cleared || changes.is_empty() {
             return;
         }
-        if self.session.intake.sheds(&changes, logged) {
-            return self.note_clear("rows changed faster than the fleet could confirm".to_owned());
+        let intake = &self.session.intake;
+        if intake.is_too_large(so_far) {
+            let cause =
+                "a transaction has too many rows to send to the fleet one by one".to_owned();
+            if intake.try_shed(logged) { self.note_clear(cause) } else { self.clear(cause).await }
+        } else if !intake.has_room_for(&changes) && intake.try_shed(logged) {
+            self.note_clear("rows changed faster than the fleet could confirm".to_owned());
+        } else {
+            self.prepared.record(&changes);
+            intake.push(changes, None, logged).await;
         }
-        self.prepared.record(&changes);
-        self.session.intake.push(changes, None, logged).await;
     }
 
     /// Once covers a whole transaction.

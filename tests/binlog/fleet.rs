@@ -5,7 +5,7 @@ use std::{ops::Range, time::Duration};
 use mysql_async::prelude::Queryable;
 use tokio::runtime::Runtime;
 use tower_shield::{
-    Redis,
+    Http, Redis,
     binlog::{Binlog, Follower, Role},
 };
 
@@ -232,19 +232,46 @@ async fn the_position_stays_behind_changes_that_redis_has_not_confirmed() {
     fleet.nodes[0].assert_agrees(&database, 1..=3).await;
 }
 
+/// Follows with 512 changes for each row.
+fn wordy(node: &Node, database: &Database) -> Binlog<Http> {
+    node.binlog(&database.url())
+        .table("users", ["id"], |id: u64, batch| (0..510).fold(batch, |all, _| all.announce(id)))
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_transaction_becomes_one_clear_only_above_32_768_changes() {
+    let (database, redis) = (Database::start().await, Server::start());
+    database.add_users(100).await;
+    let node = Node::in_fleet(&database.url(), patient(&redis)).await;
+    let follower = node.follow(&database, wordy(&node, &database)).await;
+    for (write, clears) in [
+        ("UPDATE users SET name = 'a' WHERE id <= 64", 1),
+        ("UPDATE users SET name = 'b' WHERE id <= 65", 2),
+        ("UPDATE users SET name = 'c'; UPDATE users SET id = id + 100", 4),
+    ] {
+        node.assert_agrees(&database, 1..=200).await;
+        database.run(write).await;
+        settle(&database, &follower).await;
+        node.shield.joined().await;
+        node.assert_agrees(&database, 1..=200).await;
+        assert_eq!(follower.status().clears, clears, "{write}");
+    }
+    assert!(follower.status().last_clear.unwrap().contains("too many rows"));
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_full_backlog_becomes_one_clear() {
     let (database, redis) = (Database::start().await, Server::start());
-    database.add_users(1500).await;
+    database.add_users(750).await;
     let node = Node::in_fleet(&database.url(), patient(&redis)).await;
-    let wordy = node.binlog(&database.url()).settle_time(Duration::from_secs(5));
-    let wordy = wordy
-        .table("users", ["id"], |id: u64, batch| (0..400).fold(batch, |all, _| all.announce(id)));
+    // Nothing leaves the backlog for this long.
+    let wordy = wordy(&node, &database).settle_time(Duration::from_secs(10));
     let follower = node.follow(&database, wordy).await;
-    let sample = || (0..=1500).step_by(20);
+    let sample = || (0..=750).step_by(10);
     node.assert_agrees(&database, sample()).await;
 
-    database.run("UPDATE users SET name = 'changed'; INSERT INTO users VALUES (0, 'new', 1)").await;
+    let rewrite = "UPDATE users SET name = 'changed' WHERE name != 'changed' LIMIT 50;";
+    database.run(&format!("{} INSERT INTO users VALUES (0, 'new', 1)", rewrite.repeat(15))).await;
     settle(&database, &follower).await;
     node.shield.joined().await;
     node.assert_agrees(&database, sample()).await;

@@ -25,7 +25,8 @@ use tokio::time::sleep;
 use tower_shield::{Redis, binlog::Follower};
 
 const WRITES: u64 = 1000;
-const BULK_SIZES: [u64; 3] = [100_000, 1_000_000, 2_000_000];
+/// A fleet follows the first row by row, and clears for the others.
+const BULK_SIZES: [u64; 4] = [16_000, 100_000, 1_000_000, 2_000_000];
 
 /// A statement for an id, and the names that some ids have after it.
 type Write = fn(u64) -> (String, Vec<(u64, Option<&'static str>)>);
@@ -118,7 +119,7 @@ fn bulk() {
             "--sync-binlog=0",
         ];
         let database = Database::with(&fastest).await;
-        database.add_users(BULK_SIZES[2]).await;
+        database.add_users(BULK_SIZES[3]).await;
         database.run("UPDATE users SET name = 'a'").await;
         let mut names = ('b'..).map(String::from);
         for redis in [None, Some(Server::start())] {
