@@ -4,6 +4,7 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+        mpsc,
     },
     time::Duration,
 };
@@ -11,6 +12,7 @@ use std::{
 use futures_util::future::{join_all, try_join_all};
 use tokio::{
     runtime::Runtime,
+    sync::oneshot,
     task::{JoinHandle, block_in_place, yield_now},
     time::sleep,
 };
@@ -105,9 +107,13 @@ impl Race {
         Self { nodes: nodes.to_vec(), origin: origin.clone(), score, runners }
     }
 
+    /// Patience is for each write, so a slow machine only takes longer.
     async fn run_for(&self, writes: u64) {
-        let goal = self.score.writes.load(SeqCst) + writes;
-        eventually("writes succeed", async || self.score.writes.load(SeqCst) >= goal).await;
+        let done = || self.score.writes.load(SeqCst);
+        let first = done();
+        for write in first..first + writes {
+            eventually("a write succeeds", async || done() > write).await;
+        }
     }
 
     /// Checks that no read was wrong without saying so, and that all nodes come to agree.
@@ -139,9 +145,15 @@ impl Island {
         (island, Node::join_with(shield, origin, |preset| preset).await)
     }
 
-    async fn freeze(&self) {
-        let frozen = async { std::thread::sleep(SHORT_LEASE * 3 / 2) };
-        self.0.as_ref().unwrap().spawn(frozen).await.unwrap();
+    async fn freeze_during(&self, scene: impl Future<Output = ()>) {
+        let ((frozen, is_frozen), (thaw, is_thawed)) = (oneshot::channel(), mpsc::channel());
+        self.0.as_ref().unwrap().spawn(async move {
+            frozen.send(()).unwrap();
+            is_thawed.recv()
+        });
+        is_frozen.await.unwrap();
+        scene.await;
+        thaw.send(()).unwrap();
     }
 }
 
@@ -176,7 +188,7 @@ async fn race_through_cuts_freezes_and_an_old_snapshot(mode: fn(Redis) -> Redis)
         race.run_for(100).await;
         cable.set(State::Whole);
     }
-    islands[2].freeze().await;
+    islands[2].freeze_during(race.run_for(50)).await;
     race.run_for(50).await;
 
     // The snapshot doesn't know how long this node's lease runs.

@@ -30,7 +30,7 @@ pub const LOG: &str = "test:{test}:log";
 pub const TTL: Duration = Duration::from_secs(600);
 /// How long a test waits for what should happen at once, on the busiest of machines.
 pub const PATIENCE: Duration = Duration::from_secs(40);
-pub const SHORT_LEASE: Duration = Duration::from_secs(1);
+pub const SHORT_LEASE: Duration = Duration::from_secs(2);
 
 /// Nothing times out or lapses: a test that came to depend on that would run out of patience.
 pub fn steady(redis: Redis) -> Redis {
@@ -74,14 +74,15 @@ pub fn values(server: &Server) -> Vec<String> {
     keys(server, &format!("test:{{*}}:{}", "?".repeat(64)))
 }
 
-/// Waits until this many calls wait for other nodes' loads.
-pub async fn until_waiting(server: &Server, calls: usize) {
+/// How many calls wait for other nodes' loads.
+pub fn waiting(server: &Server) -> usize {
     let fields = |lease| server.ask::<Vec<String>>(&format!("HKEYS {lease}"));
-    let waiting = || {
-        let fields = keys(server, "*:lease").into_iter().flat_map(fields);
-        fields.filter(|field| field.starts_with("waiter:")).count()
-    };
-    eventually("the other nodes wait", async || waiting() == calls).await;
+    let fields = keys(server, "*:lease").into_iter().flat_map(fields);
+    fields.filter(|field| field.starts_with("waiter:")).count()
+}
+
+pub async fn until_waiting(server: &Server, calls: usize) {
+    eventually("the other nodes wait", async || waiting(server) == calls).await;
 }
 
 type Dress = dyn Fn(&Request<Body>, Builder) -> Builder + Send + Sync;

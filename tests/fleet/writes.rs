@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::Request;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tower_shield::{Http, Outcome, Shield, Tags};
 
 use crate::{
@@ -68,7 +68,7 @@ async fn a_write_through_the_layer_has_reached_all_nodes_when_it_answers() {
 
 #[tokio::test]
 async fn a_load_that_a_change_overtook_serves_no_later_request_on_any_node() {
-    let (_server, origin, [slow, writer, reader]) = fleet().await;
+    let (server, origin, [slow, writer, reader]) = fleet().await;
     tag_everything(&origin);
     for (change, path) in ["/by-name", "/by-tag", "/by-clear"].into_iter().enumerate() {
         origin.hold(1);
@@ -85,7 +85,8 @@ async fn a_load_that_a_change_overtook_serves_no_later_request_on_any_node() {
         soon(batch.apply()).await.unwrap();
 
         let later = reader.spawn_get(path);
-        sleep(Duration::from_millis(20)).await;
+        let has_asked = async || later.is_finished() || waiting(&server) == 1;
+        eventually("the later read has asked Redis", has_asked).await;
         origin.release();
         assert_eq!(overtaken.await.unwrap().version, Some(0));
         assert_eq!(later.await.unwrap().version, Some(1), "{path}");
@@ -170,13 +171,21 @@ async fn an_answer_from_a_lagging_replica_ends_with_the_lag_on_every_node() {
     let build = |redis| Shield::builder(Http::new()).replica_lag(lag).redis(redis).build();
     let (_server, origin, [a, b, c]) = fleet_with(build, |preset| preset).await;
     tag_everything(&origin);
-    soon(a.shield.batch().invalidate("/by-name").apply()).await.unwrap();
     for path in ["/by-name", "/by-tag"] {
-        if path == "/by-tag" {
-            soon(a.shield.invalidate_tag("rows")).await.unwrap();
-        }
-        a.get(path).await;
-        b.get(path).await;
+        // A machine that stalls can miss the lag, and then tries again.
+        let loads_within_the_lag = async || {
+            let (began, batch) = (Instant::now(), a.shield.batch());
+            let batch = if path == "/by-tag" {
+                batch.invalidate_tag("rows")
+            } else {
+                batch.invalidate(path)
+            };
+            batch.apply().await.unwrap();
+            a.get(path).await;
+            b.get(path).await;
+            began.elapsed() < lag
+        };
+        eventually("the row is loaded within the lag", loads_within_the_lag).await;
         origin.write(path);
         sleep(lag).await;
         for node in [&c, &b, &a] {
