@@ -7,14 +7,14 @@ use tower_shield::{Outcome, Redis, RedisLayer, Shield};
 
 use crate::{
     rig::*,
-    servers::{Server, free_port},
+    servers::{Cluster, Server, Watched, free_port},
 };
 
 const URL: &str = "redis://user:hunter2@127.0.0.1:1";
 
 async fn assert_shares(redis: Redis) {
     let origin = Origin::new();
-    let [a, b] = join_all_of(&redis.deadline(PATIENCE).lease(3 * SHORT_LEASE), &origin).await;
+    let [a, b] = join_all_of(&redis.deadline(PATIENCE).lease(2 * SHORT_LEASE), &origin).await;
     a.get("/row").await;
     assert_eq!(b.get("/row").await.served.outcome, Outcome::Hit);
     a.write(&origin, "/row").await;
@@ -25,6 +25,28 @@ async fn assert_shares(redis: Redis) {
 async fn refusal(redis: Redis) -> String {
     let writer = shield(steady(redis).writer_only());
     soon(writer.invalidate("/row")).await.unwrap_err().to_string()
+}
+
+async fn assert_wrong_password(redis: Redis) {
+    let error = refusal(redis).await;
+    assert!(error.contains("Redis rejected") && error.contains("WRONGPASS"), "{error}");
+    assert!(!error.contains("hunter2"), "{error}");
+}
+
+fn user_in_the_manual() -> String {
+    let mut manual = include_str!("../../docs/redis.md").lines();
+    let rights = manual.find_map(|line| line.strip_prefix("user shield ")).unwrap();
+    format!("shield {}", rights.replace("users:", "test:"))
+}
+
+/// Replicas and Sentinels still get in as the default user, but a node can do nothing as that.
+fn admit_only_the_manuals_user(server: &Server) {
+    server.run(&format!("ACL SETUSER {}", user_in_the_manual()));
+    server.run("ACL SETUSER default -eval -evalsha");
+}
+
+fn with_login(url: &str, login: &str) -> String {
+    url.replace("://", &format!("://{login}@"))
 }
 
 #[test]
@@ -63,15 +85,40 @@ fn the_layer_is_refused_without_redis() {
 
 #[tokio::test]
 async fn the_rights_in_the_manual_are_enough_and_a_wrong_password_is_named() {
-    let manual = include_str!("../../docs/redis.md");
-    let user = manual.lines().find(|line| line.starts_with("user shield ")).unwrap();
-    let server =
-        Server::start_with(&format!("user default off\n{}", user.replace("users:", "test:")));
+    let server = Server::start_with(&format!("user default off\nuser {}", user_in_the_manual()));
     let url = |password| format!("redis://shield:{password}@127.0.0.1:{}/3", server.port);
     assert_shares(open(&url("secret"))).await;
+    assert_wrong_password(open(&url("hunter2"))).await;
+}
 
-    let error = refusal(open(&url("hunter2"))).await;
-    assert!(error.contains("WRONGPASS") && !error.contains("hunter2"), "{error}");
+#[tokio::test]
+async fn sentinels_and_their_primary_each_take_their_own_credentials() {
+    let servers = Watched::start();
+    [&servers.primary, &servers.replica].into_iter().for_each(admit_only_the_manuals_user);
+    for sentinel in &servers.sentinels {
+        sentinel
+            .run("ACL SETUSER asker on >question +@connection +sentinel|get-master-addr-by-name");
+        sentinel.run("ACL SETUSER default -sentinel|get-master-addr-by-name");
+    }
+    let redis = |asker, shield| {
+        let primary = with_login(Watched::PRIMARY, shield);
+        let sentinels = servers.urls().into_iter().map(|url| with_login(&url, asker));
+        Redis::sentinel(sentinels, &primary, NAMESPACE).unwrap()
+    };
+    assert_shares(redis("asker:question", "shield:secret")).await;
+    assert_wrong_password(redis("asker:hunter2", "shield:secret")).await;
+    assert_wrong_password(redis("asker:question", "shield:hunter2")).await;
+}
+
+#[tokio::test]
+async fn a_cluster_gets_the_credentials_on_every_shard() {
+    let cluster = Cluster::start();
+    cluster.servers().for_each(admit_only_the_manuals_user);
+    // The log is on a shard that the nodes must find for themselves.
+    let seed = cluster.primaries[(cluster.shard_of(HEAD) + 1) % 3].url();
+    let redis = |login| Redis::cluster([with_login(&seed, login)], NAMESPACE).unwrap();
+    assert_shares(redis("shield:secret")).await;
+    assert_wrong_password(redis("shield:hunter2")).await;
 }
 
 #[tokio::test]

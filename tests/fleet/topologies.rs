@@ -131,3 +131,46 @@ async fn a_shard_that_fails_over_puts_only_its_own_values_in_doubt() {
     }
     assert_eq!((doubted, b.stats().gaps), (at_stake, 0));
 }
+
+/// Reshards as `redis-cli --cluster reshard` does, and runs `check` at each stage.
+async fn move_slot_of(key: &str, cluster: &Cluster, check: impl AsyncFn()) {
+    let shard = cluster.shard_of(key);
+    let [from, to, other] = [0, 1, 2].map(|step| &cluster.primaries[(shard + step) % 3]);
+    let [from_id, to_id] = [from, to].map(|server| server.ask::<String>("CLUSTER MYID"));
+    let slot: u16 = from.ask(&format!("CLUSTER KEYSLOT {key}"));
+
+    to.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {from_id}"));
+    from.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {to_id}"));
+    check().await;
+    let keys_left = || from.ask::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 100"));
+    while let keys @ [_, ..] = keys_left().as_slice() {
+        let mut migrate = redis::cmd("MIGRATE");
+        migrate.arg(("127.0.0.1", to.port, "", 0, PATIENCE.as_millis() as u64, "KEYS")).arg(keys);
+        migrate.exec(&mut from.connect()).unwrap();
+    }
+    check().await;
+    for server in [to, from, other] {
+        server.run(&format!("CLUSTER SETSLOT {slot} NODE {to_id}"));
+    }
+    check().await;
+}
+
+#[tokio::test]
+async fn a_change_reaches_every_node_while_its_slot_or_the_logs_moves() {
+    let (cluster, origin) = (Cluster::start(), Origin::new());
+    let redis = brisk(Redis::cluster(cluster.urls(), NAMESPACE).unwrap());
+    let [a, b] = join_all_of(&redis, &origin).await;
+    let stored = || cluster.primaries.iter().flat_map(values).next();
+    let is_stored = async || {
+        let _ = a.shield.invalidate("/row").await;
+        a.get("/row").await;
+        stored().is_some()
+    };
+    eventually("the row is in Redis", is_stored).await;
+
+    for key in [&*stored().unwrap(), HEAD] {
+        move_slot_of(key, &cluster, async || until_a_write_reaches(&a, &b, &origin).await).await;
+    }
+    until_sharing(&a, &b).await;
+    assert!(a.stats().gaps > 0 && b.stats().gaps > 0, "the log's new server opens an epoch");
+}

@@ -145,11 +145,14 @@ impl Connection {
 
     /// Checks that no node had moved to another primary when this call began.
     pub(super) async fn vouch(&self) -> Result<(), Fault> {
-        match &self.sponsors {
-            Some((sentinels, address)) if sentinels.primary().await? != *address => {
-                Err(Fault::unreachable("the Sentinels name another primary"))
+        let Some((sentinels, address)) = &self.sponsors else { return Ok(()) };
+        match sentinels.primary().await {
+            Ok(primary) if primary == *address => Ok(()),
+            Ok(_) => Err(Fault::unreachable("the Sentinels name another primary")),
+            // Whatever their reason, this server can't be trusted, and the breaker must open.
+            Err(Fault::Rejected(cause) | Fault::Unreachable(cause)) => {
+                Err(Fault::Unreachable(cause))
             }
-            _ => Ok(()),
         }
     }
 }

@@ -22,6 +22,12 @@ impl Fault {
     }
 }
 
+/// A Cluster's client passes a failed login on only as the text of an I/O error.
+pub(super) fn is_failed_login(error: &RedisError) -> bool {
+    let text = error.to_string();
+    ["WRONGPASS", "NOAUTH"].iter().any(|code| text.contains(code))
+}
+
 impl From<RedisError> for Fault {
     fn from(error: RedisError) -> Self {
         use ServerErrorKind::{NoPerm, ResponseError, TryAgain};
@@ -36,6 +42,7 @@ impl From<RedisError> for Fault {
             ErrorKind::Extension if error.code() != Some("BUSY") => {
                 Self::Rejected(error.to_string())
             }
+            _ if is_failed_login(&error) => Self::Rejected(error.to_string()),
             _ => Self::unreachable(error),
         }
     }
