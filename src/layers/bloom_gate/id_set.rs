@@ -110,8 +110,13 @@ impl IdSet {
     /// Keeps the failure for stats, and logs it.
     pub(super) fn report(&self, result: &Result<(), LoadError>) {
         self.books.lock().last_error = result.as_ref().err().map(LoadError::to_string);
-        if let Err(error) = result {
-            tracing::warn!(%error, "the gate's ids were not loaded");
+        match result {
+            Ok(()) => {}
+            // Usual at start-up, when a follower orders a reload during the first scan.
+            Err(LoadError::Overtaken) if self.rebuilds() => {
+                tracing::info!("a load of the gate's ids was overtaken, and will be repeated");
+            }
+            Err(error) => tracing::warn!(%error, "the gate's ids were not loaded"),
         }
     }
 }
