@@ -74,7 +74,7 @@ impl<P: Protocol> Hit<'_, P> {
         Witness { shield: hub.id, resource: Some(self.entry.resource), served: self.served }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn replay<Res, Err>(&self, head: P::Head<'_>) -> P::Response
     where
         P: Returns<Res, Err>,
@@ -100,7 +100,7 @@ impl<P: Protocol> Stack<P> {
     }
 
     /// Lends `use_key` the key of a request that isn't a write.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_key<R>(
         &self,
         head: P::Head<'_>,
@@ -136,10 +136,15 @@ impl<P: Protocol> Stack<P> {
         let mut bypass = None;
         if let Some(layer) = self.front.replays {
             let store = &self.shield.core().store;
-            let hit = self.with_key(head, intent, |key| {
-                let key = key.inspect_err(|&why| bypass = Some(why)).ok()?;
-                self.hit(store.get(layer, key, store.hash(key), guard)?, head)
-            });
+            let hit = self.with_key(
+                head,
+                intent,
+                #[inline(always)]
+                |key| {
+                    let key = key.inspect_err(|&why| bypass = Some(why)).ok()?;
+                    self.hit(store.get(layer, key, store.hash(key), guard)?, head)
+                },
+            );
             if let Some(hit) = hit {
                 return Glance::Hit(hit);
             }

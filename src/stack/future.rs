@@ -24,16 +24,24 @@ pin_project! {
 pin_project! {
     #[project = StateProjection]
     enum State<F: Future, T> {
-        Answered { output: Option<T>, witness: Option<Witness> },
+        Answered { output: Parcel<T>, witness: Option<Witness> },
         Passing { #[pin] inner: F, witness: Option<Witness>, finish: fn(F::Output, Option<Note>) -> T },
         Serving { stages: BoxFuture<'static, T> },
     }
 }
 
+/// An `Option` whose tag lies apart from its value. With the tag inside, the value is moved in
+/// pieces, and the processor stalls on reading them back.
+#[repr(u8)]
+enum Parcel<T> {
+    Empty,
+    Full(T),
+}
+
 impl<F: Future, T> ResponseFuture<F, T> {
     #[inline]
     pub(super) fn answered(output: T, witness: Option<Witness>) -> Self {
-        Self { state: State::Answered { output: Some(output), witness } }
+        Self { state: State::Answered { output: Parcel::Full(output), witness } }
     }
 
     #[inline]
@@ -60,7 +68,10 @@ impl<F: Future, T> Future for ResponseFuture<F, T> {
                 if let Some(witness) = witness {
                     witness.testify();
                 }
-                output.take().map_or(Poll::Pending, Poll::Ready)
+                match std::mem::replace(output, Parcel::Empty) {
+                    Parcel::Full(output) => Poll::Ready(output),
+                    Parcel::Empty => Poll::Pending,
+                }
             }
             StateProjection::Passing { inner, witness, finish } => {
                 let result = ready!(inner.poll(cx));

@@ -76,7 +76,7 @@ impl<P: Protocol> Store<P> {
     }
 
     /// A layer's entry for a key, fresh or not. This counts as a request for it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get<'g>(
         &self,
         layer: LayerId,

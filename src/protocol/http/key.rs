@@ -169,7 +169,8 @@ fn target(uri: &Uri) -> &str {
 
 #[inline]
 fn same_target(a: &Uri, b: &Uri) -> bool {
-    target(a) == target(b) && a.authority() == b.authority()
+    let (ours, theirs) = (target(a), target(b));
+    (std::ptr::eq(ours, theirs) || ours == theirs) && a.authority() == b.authority()
 }
 
 /// The request's host, from wherever its version of HTTP puts it.
