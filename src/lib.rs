@@ -20,7 +20,7 @@ pub mod binlog;
 mod fleet;
 
 #[cfg(feature = "redis")]
-pub use crate::fleet::exports::{OpenError, Portable, Redis, RedisLayer};
+pub use crate::fleet::{JoinError, OpenError, Portable, Redis, RedisLayer};
 #[cfg(feature = "grpc")]
 pub use crate::protocol::grpc;
 pub use crate::{

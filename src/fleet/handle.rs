@@ -1,14 +1,27 @@
 //! How a shield is given a fleet, and what it can then ask of it.
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, error::Error, fmt, pin::pin, sync::Arc};
 
 use futures_core::future::BoxFuture;
+use futures_util::future::{Either, select};
 
-use super::{node::Node, values::Shared};
+use super::{Fault, node::Node, values::Shared};
 use crate::{
     BreakerState, FleetStats, InvalidateError, Portable, Protocol, Redis, Shield, ShieldBuilder,
     shield::{Change, Fleet},
 };
+
+/// Redis was reached, and refused this node. It never holds a password.
+#[derive(Clone, Debug)]
+pub struct JoinError(Fault);
+
+impl fmt::Display for JoinError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "can't join the fleet: {}", self.0)
+    }
+}
+
+impl Error for JoinError {}
 
 /// The shield's hold on its node, whose tasks end when this is dropped.
 struct Handle(Arc<Node>);
@@ -76,12 +89,22 @@ impl<P: Portable> ShieldBuilder<P> {
 }
 
 impl<P: Protocol> Shield<P> {
-    /// Waits until this node is a member of its fleet and can reach Redis, for as long as that
-    /// takes. A shield serves before then too. Without Redis, it returns at once.
-    pub async fn joined(&self) {
-        if let Some(node) = Node::of(self) {
-            node.start();
-            node.joined().await;
+    /// Waits until this node is a member of its fleet and can reach Redis. A shield serves before
+    /// then too. Without Redis, it returns at once.
+    ///
+    /// An outage is waited out, however long it lasts. Its cause is logged, and is in
+    /// [`FleetStats::last_error`].
+    ///
+    /// # Errors
+    ///
+    /// If Redis answers with a refusal, as for a wrong password or a missing right. The node goes
+    /// on trying.
+    pub async fn joined(&self) -> Result<(), JoinError> {
+        let Some(node) = Node::of(self) else { return Ok(()) };
+        node.start();
+        match select(pin!(node.joined()), pin!(node.link.next_rejection())).await {
+            Either::Left(_) => Ok(()),
+            Either::Right((fault, _)) => Err(JoinError(fault)),
         }
     }
 

@@ -17,10 +17,8 @@ mod values;
 pub(crate) use self::link::Fault;
 #[cfg(feature = "binlog")]
 pub(crate) use self::seat::Seat;
-
-pub(crate) mod exports {
-    pub use super::{
-        settings::{OpenError, Redis},
-        values::{Portable, RedisLayer},
-    };
-}
+pub use self::{
+    handle::JoinError,
+    settings::{OpenError, Redis},
+    values::{Portable, RedisLayer},
+};

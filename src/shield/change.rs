@@ -58,6 +58,11 @@ pub enum InvalidateError {
         /// What kept the fleet from confirming.
         cause: String,
     },
+    /// The fleet could not confirm a write guard, so none is open, and it is not retried.
+    GuardNotOpened {
+        /// What kept the fleet from confirming.
+        cause: String,
+    },
 }
 
 impl fmt::Display for InvalidateError {
@@ -68,6 +73,9 @@ impl fmt::Display for InvalidateError {
             }
             Self::Unconfirmed { cause } => {
                 write!(f, "applied on this node, but not yet confirmed by the fleet: {cause}")
+            }
+            Self::GuardNotOpened { cause } => {
+                write!(f, "no write guard is open, as the fleet could not confirm it: {cause}")
             }
         }
     }

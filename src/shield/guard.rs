@@ -34,7 +34,8 @@ impl<P: Protocol> Shield<P> {
     ///
     /// # Errors
     ///
-    /// If the target is malformed, or a fleet could not confirm. No guard is left open.
+    /// If the target is malformed, or a fleet could not confirm
+    /// ([`GuardNotOpened`](InvalidateError::GuardNotOpened)). No guard is left open.
     pub async fn guard(&self, target: impl Target<P>) -> Result<WriteGuard, InvalidateError> {
         let resource = target.name_in(self.protocol())?;
         let hub = Arc::clone(self.hub());
@@ -42,8 +43,13 @@ impl<P: Protocol> Shield<P> {
         // Not from the shield's seed, which nodes may share.
         let guard = GuardId(random::secret());
         let open = WriteGuard { hub, closing: Some(Change::CloseGuard { resource, guard }) };
-        open.hub.commit(vec![Change::OpenGuard { resource, guard, lease }]).await?;
-        Ok(open)
+        match open.hub.commit(vec![Change::OpenGuard { resource, guard, lease }]).await {
+            Ok(()) => Ok(open),
+            Err(InvalidateError::Unconfirmed { cause }) => {
+                Err(InvalidateError::GuardNotOpened { cause })
+            }
+            Err(error) => Err(error),
+        }
     }
 }
 

@@ -55,7 +55,7 @@ impl Fleet {
 
     async fn assert_agrees(&self, database: &Database, ids: impl Iterator<Item = u64> + Clone) {
         for node in &self.nodes {
-            node.shield.joined().await;
+            node.shield.joined().await.unwrap();
             node.gate_closes().await;
             node.assert_agrees(database, ids.clone()).await;
         }
@@ -252,7 +252,7 @@ async fn a_transaction_becomes_one_clear_only_above_32_768_changes() {
         node.assert_agrees(&database, 1..=200).await;
         database.run(write).await;
         settle(&database, &follower).await;
-        node.shield.joined().await;
+        node.shield.joined().await.unwrap();
         node.assert_agrees(&database, 1..=200).await;
         assert_eq!(follower.status().clears, clears, "{write}");
     }
@@ -273,7 +273,7 @@ async fn a_full_backlog_becomes_one_clear() {
     let rewrite = "UPDATE users SET name = 'changed' WHERE name != 'changed' LIMIT 50;";
     database.run(&format!("{} INSERT INTO users VALUES (0, 'new', 1)", rewrite.repeat(15))).await;
     settle(&database, &follower).await;
-    node.shield.joined().await;
+    node.shield.joined().await.unwrap();
     node.assert_agrees(&database, sample()).await;
     let status = follower.status();
     assert_eq!(status.clears, 2);

@@ -47,7 +47,7 @@ impl Node {
 
     pub async fn in_fleet(database_url: &str, redis: Redis) -> Self {
         let shield = Shield::builder(Http::new()).redis(redis).build();
-        shield.joined().await;
+        shield.joined().await.unwrap();
         Self::on(shield, database_url)
     }
 

@@ -28,9 +28,11 @@ async fn refusal(redis: Redis) -> String {
 }
 
 async fn assert_wrong_password(redis: Redis) {
-    let error = refusal(redis).await;
-    assert!(error.contains("Redis rejected") && error.contains("WRONGPASS"), "{error}");
-    assert!(!error.contains("hunter2"), "{error}");
+    let join_error = soon(shield(steady(redis.clone())).joined()).await.unwrap_err();
+    for error in [join_error.to_string(), refusal(redis).await] {
+        assert!(error.contains("Redis rejected") && error.contains("WRONGPASS"), "{error}");
+        assert!(!error.contains("hunter2"), "{error}");
+    }
 }
 
 fn user_in_the_manual() -> String {
@@ -89,6 +91,20 @@ async fn the_rights_in_the_manual_are_enough_and_a_wrong_password_is_named() {
     let url = |password| format!("redis://shield:{password}@127.0.0.1:{}/3", server.port);
     assert_shares(open(&url("secret"))).await;
     assert_wrong_password(open(&url("hunter2"))).await;
+}
+
+#[tokio::test]
+async fn joined_names_a_missing_password_or_right_and_succeeds_once_that_is_mended() {
+    let server = Server::start_with("user mute on >secret ~* &* +@all -@scripting");
+    let mute = shield(brisk(open(&with_login(&server.url(), "mute:secret"))));
+    let error = soon(mute.joined()).await.unwrap_err().to_string();
+    assert!(error.contains("evalsha"), "{error}");
+    server.run("ACL SETUSER mute +@scripting");
+    eventually("it joins", async || mute.joined().await.is_ok()).await;
+
+    server.run("CONFIG SET requirepass secret");
+    let error = soon(shield(steady(open(&server.url()))).joined()).await.unwrap_err();
+    assert!(error.to_string().contains("NOAUTH"), "{error}");
 }
 
 #[tokio::test]

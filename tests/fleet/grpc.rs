@@ -20,7 +20,7 @@ async fn pair(server: &Server) -> [Shield<Grpc>; 2] {
     let nodes = [grpc.clone(), grpc]
         .map(|grpc| Shield::builder(grpc).redis(steady(open(&server.url()))).build());
     for node in &nodes {
-        soon(node.joined()).await;
+        soon(node.joined()).await.unwrap();
     }
     age_the_epoch(server);
     nodes

@@ -15,7 +15,7 @@ async fn a_rolling_restart_fails_no_invalidation_and_mixes_no_versions() {
     let (server, origin) = (Server::start(), Origin::new());
     let start = async |version: &'static str| {
         let shield = shield(steady(open(&server.url())).version(version));
-        soon(shield.joined()).await;
+        soon(shield.joined()).await.unwrap();
         let stamped = tower::ServiceExt::map_response(origin.service(), move |mut response| {
             http::Response::headers_mut(&mut response)
                 .insert("x-built-by", version.parse().unwrap());
@@ -125,6 +125,6 @@ fn a_shield_built_outside_a_runtime_joins_when_it_is_first_used() {
 #[tokio::test]
 async fn without_redis_there_is_nothing_to_join_or_leave() {
     let shield = Shield::http();
-    soon(shield.joined()).await;
+    soon(shield.joined()).await.unwrap();
     assert_eq!((shield.shutdown().await, shield.stats().fleet), (Ok(()), None));
 }

@@ -25,7 +25,7 @@ async fn a_node_that_was_cut_off_catches_up_and_hears_the_next_change_too() {
         assert!(cut_off.headers["cache-status"].to_str().unwrap().contains("unconfirmed"));
 
         cable.set(State::Whole);
-        soon(b.shield.joined()).await;
+        soon(b.shield.joined()).await.unwrap();
         assert_eq!(b.get("/row").await.version, Some(1));
         b.until_current(&origin, "/untouched").await;
         assert_eq!((origin.calls(), b.stats().gaps), (3, 0), "only the changed row was reloaded");
@@ -77,6 +77,16 @@ async fn a_change_made_while_cut_off_holds_locally_and_reaches_the_fleet_later()
 }
 
 #[tokio::test]
+async fn a_guard_that_the_fleet_cannot_confirm_says_that_it_is_not_open() {
+    let (mut server, _origin, [node]) = fleet().await;
+    server.kill();
+    let error = soon(node.shield.guard("/row")).await.unwrap_err();
+    assert!(matches!(error, InvalidateError::GuardNotOpened { .. }));
+    let text = error.to_string();
+    assert!(text.starts_with("no write guard is open") && text.contains("unreachable"), "{text}");
+}
+
+#[tokio::test]
 async fn a_gap_in_the_log_makes_copies_unconfirmed_and_opens_the_gate() {
     let (server, origin, [a, b], cable) = cabled_pair(|redis| redis).await;
     let known = no_ids();
@@ -88,7 +98,7 @@ async fn a_gap_in_the_log_makes_copies_unconfirmed_and_opens_the_gate() {
     server.run(&format!("DEL {LOG}"));
 
     cable.set(State::Whole);
-    soon(b.shield.joined()).await;
+    soon(b.shield.joined()).await.unwrap();
     assert!(!b.get("/row").await.is_confirmed());
     assert!(b.stats().gaps == 1 && !known.stats().live);
     b.until_current(&origin, "/row").await;
@@ -152,7 +162,7 @@ async fn after_redis_returns_empty_copies_are_renewed_a_few_at_a_time() {
     assert!(read_all().await.iter().all(|read| read.served.outcome == Outcome::Hit));
 
     server.restart();
-    soon(node.shield.joined()).await;
+    soon(node.shield.joined()).await.unwrap();
     origin.hold(200);
     assert!(read_all().await.iter().all(|read| !read.is_confirmed()));
     origin.until_called(204).await;
@@ -230,7 +240,7 @@ async fn redis_being_down_at_the_start_is_an_outage_and_not_an_error() {
 
     tokio::time::sleep(SHORT_LEASE).await;
     let _server = Server::start_with(&format!("port {port}"));
-    soon(shield.joined()).await;
+    soon(shield.joined()).await.unwrap();
     node.until_current(&origin, "/1").await;
     assert!(!known.stats().live, "ids may have been announced to a Redis that has since died");
 }
@@ -247,7 +257,7 @@ async fn a_request_that_joined_an_old_load_during_a_lapse_is_not_confirmed_by_th
     tokio::task::yield_now().await;
 
     cable.set(State::Whole);
-    soon(b.shield.joined()).await;
+    soon(b.shield.joined()).await.unwrap();
     origin.release();
     let read = later.await.unwrap();
     assert!(read.version == Some(1) || !read.is_confirmed(), "{read:?}");

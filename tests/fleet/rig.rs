@@ -206,7 +206,7 @@ impl Node {
         origin: &Origin,
         tune: impl FnOnce(ShieldLayer<Http>) -> ShieldLayer<Http>,
     ) -> Self {
-        soon(shield.joined()).await;
+        soon(shield.joined()).await.unwrap();
         Self::new(&shield, tune(ShieldLayer::new(&shield, TTL)).layer(origin.service()))
     }
 

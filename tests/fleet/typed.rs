@@ -32,7 +32,7 @@ where
 {
     let protocol = Keyed::new(K::clone).absence(None, Option::is_none);
     let shield = Shield::builder(protocol).redis(steady(open(&server.url()))).build();
-    soon(shield.joined()).await;
+    soon(shield.joined()).await.unwrap();
     age_the_epoch(server);
     shield
 }

@@ -51,7 +51,7 @@ pub async fn serve(origin: &str, redis_url: Option<&str>) -> Result<(), BoxError
     let app = Router::new().route("/users/{id}", any(forward));
     let server = Server::start(app.layer(shield_layer(&shield, LONG_TTL, NODES))).await?;
 
-    shield.joined().await;
+    shield.joined().await?;
     // A new Redis confirms nothing for one lease. This keeps that wait out of the scenes.
     shield.invalidate("/").await?;
     println!("{}", server.address);

@@ -38,6 +38,8 @@ pub(super) struct Link {
     state: watch::Sender<State>,
     /// How many calls have failed, and the latest one's fault.
     faults: Mutex<(u64, Option<Fault>)>,
+    /// The latest call that the server refused.
+    rejection: watch::Sender<Option<Fault>>,
 }
 
 struct State {
@@ -66,7 +68,13 @@ impl Link {
         let failed_key = dialer.home_key.clone();
         let state = State { connection: None, health: Health::Suspect, failed_key };
         let (dialer, state) = (Arc::new(dialer), watch::Sender::new(state));
-        Self { dialer, deadline, state, faults: Mutex::default() }
+        Self {
+            dialer,
+            deadline,
+            state,
+            faults: Mutex::default(),
+            rejection: watch::Sender::new(None),
+        }
     }
 
     pub(super) fn is_up(&self) -> bool {
@@ -79,6 +87,17 @@ impl Link {
 
     pub(super) fn faults(&self) -> (u64, Option<Fault>) {
         self.faults.lock().clone()
+    }
+
+    /// Waits until the server refuses a call, such as the login.
+    pub(super) async fn next_rejection(&self) -> Fault {
+        let mut rejections = self.rejection.subscribe();
+        loop {
+            let _ = rejections.changed().await;
+            if let Some(fault) = &*rejections.borrow() {
+                return fault.clone();
+            }
+        }
     }
 
     /// Fails at once while the breaker is open.
@@ -163,6 +182,9 @@ impl Link {
             tracing::warn!(%fault, calls = faults.0, "calls to Redis have failed");
         }
         faults.1 = Some(fault.clone());
+        if let Fault::Rejected(_) = fault {
+            self.rejection.send_replace(Some(fault.clone()));
+        }
     }
 
     fn note(&self, key: &str, fault: &Fault) {
