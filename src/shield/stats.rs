@@ -69,7 +69,7 @@ pub struct GateStats {
     pub bytes: usize,
     /// Ids that the audit found to exist although it had not been told of them.
     pub forgotten: u64,
-    /// Why the latest load failed, if it did.
+    /// Why the latest load failed, or that a reload is needed and nothing will do it.
     pub last_error: Option<String>,
 }
 

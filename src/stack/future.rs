@@ -32,7 +32,7 @@ pin_project! {
 
 /// An `Option` whose tag lies apart from its value. With the tag inside, the value is moved in
 /// pieces, and the processor stalls on reading them back.
-#[repr(u8)]
+#[repr(u64)]
 enum Parcel<T> {
     Empty,
     Full(T),

@@ -28,7 +28,7 @@ impl RoughSpan {
 
     /// The time since its start, to within a tick. `None` says that only the exact time can tell
     /// whether the deadline has passed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn elapsed(&self) -> Option<Duration> {
         let now = now();
         let since_start = now.saturating_sub(self.start).max(0).unsigned_abs();

@@ -1,6 +1,9 @@
 //! A Bloom filter that grows, and that is read without a lock while ids are added.
 
-use std::{array, sync::Arc};
+use std::{
+    array,
+    sync::{Arc, OnceLock},
+};
 
 use bloomfilter::Bloom;
 use foldhash::fast::RandomState;
@@ -77,19 +80,20 @@ fn bloom(sizing: Sizing) -> Result<Bloom<Fingerprint>, &'static str> {
 /// Bits that no longer change, and the ids added since.
 pub(super) struct Filter {
     bits: Bits,
-    fresh: papaya::HashSet<Fingerprint, RandomState>,
+    /// Made by the first insert, so that until then a refusal has only the bits to read.
+    fresh: OnceLock<papaya::HashSet<Fingerprint, RandomState>>,
     /// What it was sized for when it was loaded.
     pub(super) capacity: usize,
 }
 
 impl Filter {
     pub(super) fn new(bits: Bits, capacity: usize) -> Self {
-        Self { bits, fresh: papaya::HashSet::default(), capacity }
+        Self { bits, fresh: OnceLock::new(), capacity }
     }
 
     #[inline]
     pub(super) fn contains(&self, id: Fingerprint) -> bool {
-        self.bits.contains(id) || self.fresh.pin().contains(&id)
+        self.bits.contains(id) || self.fresh.get().is_some_and(|fresh| fresh.pin().contains(&id))
     }
 
     /// Only one caller at a time may insert. Returns a filter to replace this one, now and then.
@@ -97,7 +101,7 @@ impl Filter {
         if self.bits.contains(id) {
             return None;
         }
-        let fresh = self.fresh.pin();
+        let fresh = self.fresh.get_or_init(Default::default).pin();
         fresh.insert(id);
         (fresh.len() >= FOLD_AT_LEAST.max(self.bits.sizing.capacity / FOLD_RATIO)).then(|| {
             let mut bits = self.bits.clone();
@@ -106,13 +110,17 @@ impl Filter {
         })
     }
 
+    fn fresh_ids(&self) -> usize {
+        self.fresh.get().map_or(0, papaya::HashSet::len)
+    }
+
     pub(super) fn ids(&self) -> usize {
-        self.bits.ids + self.fresh.len()
+        self.bits.ids + self.fresh_ids()
     }
 
     pub(super) fn bytes(&self) -> usize {
         let parts = self.bits.full.iter().map(|part| &**part).chain([&self.bits.filling]);
         parts.map(|part| part.as_slice().len()).sum::<usize>()
-            + self.fresh.len() * 4 * size_of::<Fingerprint>()
+            + self.fresh_ids() * 4 * size_of::<Fingerprint>()
     }
 }

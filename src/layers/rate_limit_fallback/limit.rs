@@ -140,12 +140,12 @@ impl Limit {
     }
 
     pub(super) async fn admit(&self, key: Familiarity) -> Result<Permit<'_>, Error> {
-        let arrived = Instant::now();
+        let mut arrived = None;
         loop {
             let wait = {
                 let mut state = self.0.lock();
                 let now = Instant::now();
-                let patience = state.queue.saturating_sub(now - arrived);
+                let patience = state.queue.saturating_sub(now - *arrived.get_or_insert(now));
                 let wait = state.reserve(key, now, patience)?;
                 if wait.is_zero() {
                     state.running += 1;
