@@ -70,7 +70,7 @@ where
             } else {
                 let output = protocol.await_write(output, max_body).await;
                 let confirmation = write.finish(output.as_ref().ok());
-                confirmation.await;
+                trip.report_write(confirmation.await);
                 judged(output)
             }
         }

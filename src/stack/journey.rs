@@ -32,6 +32,7 @@ struct Stub<P: Protocol> {
     is_keyed: bool,
     started: Moment,
     service: TypeId,
+    write: Option<Arc<Trip>>,
 }
 
 pub(super) async fn serve<P, S, Req>(
@@ -55,6 +56,7 @@ where
         is_keyed: call.role.key().is_some(),
         started: call.started,
         service: this_service,
+        write: (intent == Intent::Write).then(|| Arc::clone(&call.trip)),
     };
 
     let handling = match call.role {
@@ -142,7 +144,7 @@ fn conclude<P: Protocol>(shield: &Shield<P>, stub: &Stub<P>, reply: &Reply<P>) -
         Some(answer) if reply.outcome != Outcome::Loaded => {
             shield.hub().trust.standing_for(stub.started, answer.stamp.began, Instant::now())
         }
-        _ => Standing::Confirmed,
+        _ => stub.write.as_deref().and_then(Trip::write_standing).unwrap_or(Standing::Confirmed),
     };
     let served = match reply.delivery {
         Delivery::Finished(served) => served,

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use tokio::time::{Instant, timeout_at};
 use tracing::Span;
 
-use crate::shield::Hub;
+use crate::{Standing, shield::Hub};
 
 /// How long a call must go on without its caller.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +36,8 @@ pub(crate) struct Trip {
 #[derive(Default)]
 struct State {
     duty: Duty,
+    /// Of the invalidation that its write made, if it made one.
+    write: Option<Standing>,
     luggage: SmallVec<[Arc<dyn Any + Send + Sync>; 1]>,
 }
 
@@ -46,10 +48,22 @@ impl Trip {
 
     /// Binds the outer services too: they do the storing, and it is their future that is dropped.
     pub(crate) fn take_on(&self, duty: Duty) {
-        for trip in std::iter::successors(Some(self), |trip| trip.outer.as_deref()) {
+        for trip in self.outward() {
             let mut state = trip.state.lock();
             state.duty = state.duty.max(duty);
         }
+    }
+
+    pub(super) fn report_write(&self, standing: Standing) {
+        self.outward().for_each(|trip| trip.state.lock().write = Some(standing));
+    }
+
+    pub(super) fn write_standing(&self) -> Option<Standing> {
+        self.state.lock().write
+    }
+
+    fn outward(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |trip| trip.outer.as_deref())
     }
 
     /// Keeps `item` alive until the call has left the outermost service.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    Shield,
+    Shield, Standing,
     protocol::{Effect, Protocol, Returns},
     shield::Change,
 };
@@ -35,12 +35,12 @@ impl<'a, P: Protocol, R> OpenWrite<'a, P, R> {
     pub(super) fn finish(
         mut self,
         response: Option<&R>,
-    ) -> impl Future<Output = ()> + Send + use<P, R> {
+    ) -> impl Future<Output = Standing> + Send + use<P, R> {
         let confirmation = self.shield.hub().commit(self.changes(response));
         async {
-            if let Err(error) = confirmation.await {
-                tracing::warn!(%error, "a write's invalidation is unconfirmed");
-            }
+            let Err(error) = confirmation.await else { return Standing::Confirmed };
+            tracing::warn!(%error, "a write's invalidation is unconfirmed");
+            Standing::Unconfirmed
         }
     }
 

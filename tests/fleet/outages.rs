@@ -68,7 +68,9 @@ async fn a_change_made_while_cut_off_holds_locally_and_reaches_the_fleet_later()
     assert!(matches!(error, InvalidateError::Unconfirmed { .. }));
     assert!(error.to_string().contains("Redis is unreachable"), "{error}");
     assert_eq!(b.get("/row").await.version, Some(1));
-    assert_eq!(b.send(Request::put("/other")).await.status, 200, "a write's response leaves");
+    let written = b.send(Request::put("/other")).await;
+    assert_eq!(written.status, 200, "a write's response leaves");
+    assert!(!written.is_confirmed(), "and says that other nodes may not have heard of it");
     assert!(b.stats().queued >= 2);
 
     cable.set(State::Whole);

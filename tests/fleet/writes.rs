@@ -62,7 +62,7 @@ async fn a_write_through_the_layer_has_reached_all_nodes_when_it_answers() {
     let (_server, origin, [a, b]) = fleet().await;
     b.get("/row").await;
     origin.write("/row");
-    a.send(Request::put("/row")).await;
+    assert!(a.send(Request::put("/row")).await.is_confirmed());
     assert_eq!(b.get("/row").await.version, Some(1));
 }
 

@@ -1,13 +1,13 @@
 //! The shield and its typed peers. Each expires its entries, and has room for every key.
 
-use std::{convert::Infallible, hint::black_box, sync::Arc, time::Instant};
+use std::{convert::Infallible, future::ready, hint::black_box, sync::Arc, time::Instant};
 
 use pingora_memory_cache::MemoryCache;
 use shield_benches::{
     Calls, Race,
     workload::{Ask, OURS, TTL, Workload, call, forever},
 };
-use tower::{Layer, Service};
+use tower::{BoxError, Layer, Service, service_fn};
 use tower_shield::{Keyed, ShieldLayer};
 
 use crate::origin::{User, Value, load, origin, verify};
@@ -32,17 +32,12 @@ pub fn hits<V: Value>(work: &Workload) -> Race<'_> {
     race
 }
 
-/// What no cache that expires its entries and returns its own copy can do without.
+/// The parts of a hit that are no lookup.
 pub fn enter_floors<'a>(race: &mut Race<'a>, work: &'a Workload) {
     let users = forever((0..work.keys).map(User::of).collect::<Vec<_>>());
-    let copy = move |id| verify(id, users[id as usize].clone());
-    let read_clock = |_| _ = black_box(Instant::now());
-    race.enter(work.replay("floor: read the clock", async move |id| read_clock(id)));
-    race.enter(work.replay("floor: clone the response", async move |id| copy(id)));
-    race.enter(work.replay("floor: both", async move |id| {
-        read_clock(id);
-        copy(id);
-    }));
+    let copy = move |id| ready(Ok::<_, BoxError>(users[id as usize].clone()));
+    race.enter(work.replay("floor: a service that clones from an array", asking(service_fn(copy))));
+    race.enter(work.replay("floor: read the exact time", async |_| _ = black_box(Instant::now())));
 }
 
 fn shield<V: Value>(work: &Workload, calls: &Calls) -> impl Ask + use<V> {
