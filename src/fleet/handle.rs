@@ -92,8 +92,8 @@ impl<P: Protocol> Shield<P> {
     /// Waits until this node is a member of its fleet and can reach Redis. A shield serves before
     /// then too. Without Redis, it returns at once.
     ///
-    /// An outage is waited out, however long it lasts. Its cause is logged, and is in
-    /// [`FleetStats::last_error`].
+    /// An outage or a full Redis is waited out, however long that takes. The cause is logged, and
+    /// is in [`FleetStats::last_error`].
     ///
     /// # Errors
     ///

@@ -1,4 +1,4 @@
-//! The hit path: what a stack can decide on the spot, with no lock and no allocation.
+//! The hit path: what a stack can decide on the spot, with no lock and no shared counter.
 
 use std::time::Duration;
 

@@ -124,6 +124,13 @@ async fn sentinels_and_their_primary_each_take_their_own_credentials() {
     assert_shares(redis("asker:question", "shield:secret")).await;
     assert_wrong_password(redis("asker:hunter2", "shield:secret")).await;
     assert_wrong_password(redis("asker:question", "shield:hunter2")).await;
+
+    for sentinel in &servers.sentinels {
+        sentinel.run("ACL SETUSER asker -sentinel|get-master-addr-by-name");
+    }
+    let unentitled = shield(steady(redis("asker:question", "shield:secret")));
+    let error = soon(unentitled.joined()).await.unwrap_err().to_string();
+    assert!(error.contains("no permissions"), "{error}");
 }
 
 #[tokio::test]

@@ -45,6 +45,20 @@ async fn a_node_that_joins_opens_its_gate_if_recent_entries_are_gone() {
 }
 
 #[tokio::test]
+async fn a_gate_that_is_made_before_the_node_joins_opens_too() {
+    let (server, origin, [writer]) = fleet().await;
+    let scanned = no_ids();
+    for id in 0..2 {
+        soon(writer.shield.announce(&*format!("/{id}"), id)).await.unwrap();
+    }
+    server.run(&format!("XTRIM {LOG} MAXLEN 1"));
+    let shield = shield(steady(open(&server.url())));
+    let newcomer = gated(&Node::new(&shield, origin.service()), &origin, &scanned);
+    soon(shield.joined()).await.unwrap();
+    assert_eq!(newcomer.get("/0").await.status, 200);
+}
+
+#[tokio::test]
 async fn an_old_announcement_opens_only_the_gates_that_were_loaded_before_it() {
     let (server, origin) = (Server::start(), Origin::new());
     let early = no_ids();

@@ -231,6 +231,19 @@ async fn a_full_redis_fails_no_read_and_says_why_it_fails_a_write() {
 }
 
 #[tokio::test]
+async fn a_node_that_starts_while_redis_is_full_joins_when_it_has_room() {
+    let server = Server::start();
+    server.run("CONFIG SET maxmemory 1");
+    let shield = shield(brisk(open(&server.url())));
+    let make_room = async {
+        let is_refused = async || stats(&shield).last_error.is_some_and(|it| it.contains("OOM"));
+        eventually("Redis has refused", is_refused).await;
+        server.run("CONFIG SET maxmemory 0");
+    };
+    tokio::join!(soon(shield.joined()), make_room).0.unwrap();
+}
+
+#[tokio::test]
 async fn redis_being_down_at_the_start_is_an_outage_and_not_an_error() {
     let (port, origin) = (free_port(), Origin::new());
     let shield = shield(brisk(open(&format!("redis://127.0.0.1:{port}"))));

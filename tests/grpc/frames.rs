@@ -164,6 +164,7 @@ async fn a_response_is_kept_only_if_it_is_one_message_that_ends_ok() {
         (one.clone(), Some(headers(&[("grpc-status", "nonsense")]))),
         (one.clone(), Some(headers(&[("grpc-status", "0"), ("cache-control", "private")]))),
         (one.clone(), Some(headers(&[("grpc-status", "0"), ("cache-control", "max-age=0")]))),
+        (one.clone(), Some(headers(&[("grpc-status", "0"), ("vary", "user-agent")]))),
         (one.clone(), Some(HeaderMap::new())),
         (one.clone(), None),
         (one[..6].to_vec(), Some(headers(OK))),

@@ -14,7 +14,7 @@ const ROUNDS: u64 = 3000;
 
 /// What the parsers look for, and what they least expect, between bars.
 const PIECES: &[u8] =
-    b"|,|;|=|\"|W/|*| |\t|/|//|.|..|?|&|#|%|%2F|%ff|%00|+|@|:|[|\\|\xff|\xc3\xa9|0|7|-1|\
+    b"|,|;|=|\"|W/|*| |\t|/|//|.|..|?|&|#|%|%2F|%ff|%00|+|@|:|[|{|}|{id}|\\|\xff|\xc3\xa9|0|7|-1|\
     99999999999999999999|id|page|http://|a.test|max-age=|s-maxage=|stale-if-error=|user-agent|\
     text/event-stream|Fri, 31 Dec 9999 23:59:59 GMT|Thu, 01 Jan 1970 00:00:00 GMT";
 
@@ -161,13 +161,10 @@ async fn any_path_that_can_be_read_can_be_invalidated() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_route_pattern_is_refused_as_a_target() {
+async fn a_target_that_looks_like_a_pattern_names_only_itself() {
     let app = App::counting(&Shield::http());
-    for pattern in ["/users/{id}", "/files/{*rest}", "/users/{}/orders"] {
-        let error = app.shield.invalidate(pattern).await.unwrap_err().to_string();
-        assert!(error.contains(pattern) && error.contains("not a pattern"), "{error}");
-    }
-    for (path, target) in [("/a/{id}", "/a/%7Bid%7D"), ("/a/{0-1}", "/a/{0-1}")] {
-        assert_eq!(app.dropped_by(&[path], app.shield.invalidate(target)).await, [path]);
+    for target in ["/a/{id}", "/a/%7Bid%7D"] {
+        let invalidation = async { app.shield.invalidate(target).await.unwrap() };
+        assert_eq!(app.dropped_by(&["/a/{id}", "/a/7"], invalidation).await, ["/a/{id}"]);
     }
 }

@@ -150,7 +150,7 @@ impl Connection {
             Ok(primary) if primary == *address => Ok(()),
             Ok(_) => Err(Fault::unreachable("the Sentinels name another primary")),
             // Whatever their reason, this server can't be trusted, and the breaker must open.
-            Err(Fault::Rejected(cause) | Fault::Unreachable(cause)) => {
+            Err(Fault::Rejected(cause) | Fault::Deferred(cause) | Fault::Unreachable(cause)) => {
                 Err(Fault::Unreachable(cause))
             }
         }

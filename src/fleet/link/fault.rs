@@ -8,8 +8,10 @@ use redis::{ErrorKind, RedisError, ServerErrorKind};
 pub(crate) enum Fault {
     /// The server is gone, silent, or no longer the primary. This opens the breaker.
     Unreachable(String),
-    /// The server is there and said no, as it does when it is out of memory.
+    /// The server is there and said no, and will again until somebody changes a setting.
     Rejected(String),
+    /// The server is there and said no for now, as it does when it is out of memory.
+    Deferred(String),
 }
 
 impl Fault {
@@ -23,26 +25,30 @@ impl Fault {
 }
 
 /// A Cluster's client passes a failed login on only as the text of an I/O error.
-pub(super) fn is_failed_login(error: &RedisError) -> bool {
+pub(super) fn is_denial(error: &RedisError) -> bool {
     let text = error.to_string();
-    ["WRONGPASS", "NOAUTH"].iter().any(|code| text.contains(code))
+    error.code() == Some("NOPERM") || ["WRONGPASS", "NOAUTH"].iter().any(|code| text.contains(code))
+}
+
+fn will_pass(error: &RedisError) -> bool {
+    matches!(error.code(), Some("OOM" | "TRYAGAIN" | "MISCONF" | "NOREPLICAS"))
+        || error.detail().is_some_and(|detail| detail.contains("max number of clients"))
 }
 
 impl From<RedisError> for Fault {
     fn from(error: RedisError) -> Self {
-        use ServerErrorKind::{NoPerm, ResponseError, TryAgain};
+        use ServerErrorKind::ResponseError;
         match error.kind() {
             // The error's own text would quote the reply, which may be somebody's answer.
             ErrorKind::Parse | ErrorKind::UnexpectedReturnType => {
                 Self::Rejected("a reply had an unexpected form".to_owned())
             }
-            ErrorKind::Server(ResponseError | NoPerm | TryAgain) => {
-                Self::Rejected(error.to_string())
-            }
+            _ if will_pass(&error) => Self::Deferred(error.to_string()),
+            ErrorKind::Server(ResponseError) => Self::Rejected(error.to_string()),
             ErrorKind::Extension if error.code() != Some("BUSY") => {
                 Self::Rejected(error.to_string())
             }
-            _ if is_failed_login(&error) => Self::Rejected(error.to_string()),
+            _ if is_denial(&error) => Self::Rejected(error.to_string()),
             _ => Self::unreachable(error),
         }
     }
@@ -52,7 +58,9 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unreachable(cause) => write!(f, "Redis is unreachable: {cause}"),
-            Self::Rejected(cause) => write!(f, "Redis rejected a call: {cause}"),
+            Self::Rejected(cause) | Self::Deferred(cause) => {
+                write!(f, "Redis rejected a call: {cause}")
+            }
         }
     }
 }

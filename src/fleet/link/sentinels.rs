@@ -9,7 +9,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use redis::{AsyncConnectionConfig, Client, RedisResult, aio::MultiplexedConnection, cmd};
 use tokio::{sync::Mutex, time::timeout};
 
-use super::{Fault, fault::is_failed_login};
+use super::{Fault, fault::is_denial};
 
 pub(super) type HostAndPort = (String, u16);
 
@@ -41,7 +41,7 @@ impl Sentinels {
         };
         let mut answers: FuturesUnordered<_> = self.all.iter().map(ask).collect();
         let (mut votes, mut trouble) = (Vec::new(), String::new());
-        let mut failed_logins = 0;
+        let mut denials = 0;
         while let Some(answer) = answers.next().await {
             match answer {
                 Ok(Ok(Ok(Some(primary)))) => {
@@ -53,8 +53,8 @@ impl Sentinels {
                 }
                 Ok(Ok(Ok(None))) => trouble = " (one knows no primary of that name)".to_owned(),
                 Ok(Ok(Err(error))) => {
-                    failed_logins += usize::from(is_failed_login(&error));
-                    if failed_logins > self.all.len() / 2 {
+                    denials += usize::from(is_denial(&error));
+                    if denials > self.all.len() / 2 {
                         return Err(Fault::Rejected(format!("most Sentinels say {error}")));
                     }
                     trouble = format!(" (one failed: {error})");

@@ -14,8 +14,9 @@ use crate::{
 /// A protocol whose answers can be kept in Redis: HTTP, gRPC, and [`Keyed`] with a key that is
 /// `Serialize` and a response that is `Serialize + DeserializeOwned + PartialEq`.
 ///
-/// Equal keys must serialize alike. A response that doesn't come back from MessagePack equal to
-/// itself, such as `Some(None)`, stays out of Redis: each node loads and keeps its own.
+/// Equal keys must serialize alike, and unequal ones must differ in that form or in their `Hash`.
+/// A response that doesn't come back from MessagePack equal to itself, such as `Some(None)`, stays
+/// out of Redis: each node loads and keeps its own.
 #[diagnostic::on_unimplemented(
     message = "a shield for `{Self}` can't keep its answers in Redis",
     note = "a typed service's key must be `Serialize`, and its response `Serialize + DeserializeOwned + PartialEq`"
@@ -48,7 +49,7 @@ where
     }
 
     /// serde writes some keys alike: `None` and `Some(None)`, untagged variants, skipped fields.
-    /// `Hash` tells those apart. It may differ between builds, which then only share less.
+    /// `Hash` tells those apart.
     fn key_bytes(key: &K) -> Option<Cow<'_, [u8]>> {
         let mut transcript = Transcript(rmp_serde::to_vec_named(key).ok()?);
         key.hash(&mut transcript);

@@ -106,6 +106,8 @@ impl<T: Id> KnownIds<T> {
 
     /// Replaces the set with these ids, which sheds the deleted ones.
     ///
+    /// Build the shield before you fetch them, so that it hears of those created meanwhile.
+    ///
     /// With Redis or a binlog follower, use [`rebuild_every`](Self::rebuild_every) instead. Both
     /// sometimes [order a reload](crate::Batch::reload_gates), and a set with no source to ask
     /// then lets every id through until it is loaded again. It logs a warning, and says so in

@@ -108,13 +108,13 @@ impl Grpc {
         // Its resource is unknown if its message would not decompress within the limit.
         let method = self.method_of(asked).filter(|_| asked.encoded().is_some());
         let method = method.ok_or(Unkept::TooLarge)?;
-        if self.varies_outside_the_key(&parts.headers) {
-            return Err(Unkept::Vary);
-        }
         // To a client, headers and trailers are one set of metadata.
         let mut metadata = parts.headers.clone();
         for (name, value) in trailers.into_iter().flatten() {
             put(&mut metadata, name.clone(), value.clone());
+        }
+        if self.varies_outside_the_key(&metadata) {
+            return Err(Unkept::Vary);
         }
         let limits = freshness::limits(&metadata)?;
 

@@ -126,10 +126,9 @@ impl Target<Http> for &Uri {
 impl Target<Http> for &str {
     fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
         let uri = parse(self.as_bytes()).ok_or_else(|| bad_target(self, A_PATH))?;
+        // No error, since a real name may look like this too.
         if uri.path().split('/').any(is_placeholder) {
-            let expected = "one resource's path, not a pattern (for many, use a tag; \
-                            a literal `{` is `%7B`)";
-            return Err(bad_target(self, expected));
+            tracing::warn!("a target looks like a route's pattern, but names only that one path");
         }
         Target::<Http>::name_in(&uri, http)
     }
