@@ -109,7 +109,8 @@ impl Error {
         }
     }
 
-    /// The origin's own error, if that is the cause and it is an `E`.
+    /// The origin's own error, if that is the cause and it is an `E`. In a fleet, only the node
+    /// that made the call has it.
     pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
         self.origin()?.downcast_ref()
     }

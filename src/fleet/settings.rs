@@ -45,8 +45,8 @@ pub struct OpenError {
 }
 
 impl Redis {
-    /// A single server, at `redis://[user:password@]host[:port][/db]`. The scheme `rediss` needs
-    /// the feature `redis-tls`.
+    /// A single server, at `redis://[user:password@]host[:port][/db]`. Percent-encode the
+    /// password. The scheme `rediss` needs the feature `redis-tls`.
     ///
     /// # Errors
     ///

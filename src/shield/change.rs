@@ -58,7 +58,8 @@ pub enum InvalidateError {
         /// What kept the fleet from confirming.
         cause: String,
     },
-    /// The fleet could not confirm a write guard, so none is open, and it is not retried.
+    /// The fleet could not confirm a write guard, so none is open, and it is not retried. Its
+    /// opening and closing stay queued for the fleet, where they amount to an invalidation.
     GuardNotOpened {
         /// What kept the fleet from confirming.
         cause: String,

@@ -40,7 +40,8 @@ fn without_delay() -> TcpSettings {
 fn parse(setting: &'static str, url: &str) -> Result<ConnectionInfo, OpenError> {
     let info = url.into_connection_info().map_err(|_| {
         let lacks_tls = url.starts_with("rediss:") && cfg!(not(feature = "redis-tls"));
-        let expected = "expected redis://[user:password@]host[:port][/db]";
+        let expected =
+            "expected redis://[user:password@]host[:port][/db], with the password percent-encoded";
         OpenError::new(
             setting,
             if lacks_tls { "TLS needs the feature redis-tls" } else { expected },

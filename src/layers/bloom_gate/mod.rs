@@ -51,6 +51,7 @@ impl_layer!(BloomGateLayer);
 impl<P: Protocol> BloomGateLayer<P> {
     /// `id` finds the id in a request, if it has one: in a [`Head`](crate::Head) for HTTP, and in
     /// the request itself for a typed service. It should parse the id as the handler does.
+    /// Under `Router::nest` it sees the full path. A request in which it finds no id passes.
     pub fn new<T: Id>(
         shield: &Shield<P>,
         known: &KnownIds<T>,
