@@ -153,3 +153,20 @@ async fn a_write_that_panics_after_its_commit_invalidates() {
     assert!(write.await.unwrap_err().is_panic());
     assert_eq!(app.get("/").await.body, "1");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_tells_each_of_the_gates_on_a_shield() {
+    let shield = Shield::http();
+    let (users, teams) = (app(&shield), KnownIds::<u64>::new(100).seed(1));
+    teams.load([1]);
+    let teams = App::on(
+        &shield,
+        |layer| layer.gate(&teams, |it| it.uri().path().strip_prefix("/teams/")?.parse().ok()),
+        |_, _| (),
+    );
+    for (app, uri) in [(&users, "/users/9"), (&teams, "/teams/5")] {
+        assert_eq!(app.get(uri).await.status, 404);
+        app.call("PUT", uri, &[]).await;
+        assert_eq!(app.get(uri).await.status, 200, "{uri}");
+    }
+}

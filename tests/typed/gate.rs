@@ -209,3 +209,97 @@ async fn the_audit_finds_a_forgotten_insert_at_a_bounded_rate() {
     assert_eq!([service.read(2).await, service.read(2).await], [Some(1); 2]);
     assert_eq!((reported.lock().unwrap().clone(), known.stats().forgotten), (vec![2], 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_gate_that_is_made_after_an_order_to_reload_starts_open() {
+    let (shield, known) = (shield(), known_ids(100));
+    known.load([1]);
+    shield.batch().reload_gates().apply().await.unwrap();
+    let service = BloomGateLayer::new(&shield, &known, |&id| Some(id)).layer(Origin::new());
+    assert_eq!(service.read(2).await, Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_gate_that_is_made_after_more_announcements_than_are_kept_refuses_none_of_them() {
+    let (shield, known) = (shield(), known_ids(100_000));
+    known.load([0]);
+    (1..70_000).fold(shield.batch(), |batch, id| batch.announce(id)).apply().await.unwrap();
+    let service = BloomGateLayer::new(&shield, &known, |&id| Some(id)).layer(Origin::new());
+    assert_eq!(service.read(1).await, Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_a_million_inserts_overtook_does_not_go_live() {
+    let known = known_ids(100);
+    let overtaken = stream::once(async {
+        settle().await;
+        (0..1_100_000).for_each(|id| known.insert(&id));
+        io::Result::Ok(1)
+    });
+    assert!(matches!(known.try_load(overtaken).await, Err(LoadError::Overtaken)));
+    assert!(known.may_contain(&0));
+}
+
+/// Rebuilds from `rows` ids once an hour, and counts the scans.
+fn rebuild_hourly(known: &KnownIds<u64>, rows: u64) -> Arc<AtomicU64> {
+    let scans = Arc::new(AtomicU64::new(0));
+    let count = Arc::clone(&scans);
+    known.rebuild_every(secs(3600), move || {
+        count.fetch_add(1, SeqCst);
+        stream::iter(0..rows).map(io::Result::Ok)
+    });
+    scans
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_set_is_rebuilt_early_only_when_one_more_id_comes() {
+    let known = known_ids(100).false_positive_rate(1e-9);
+    let scans = rebuild_hourly(&known, 90);
+    for (inserted, expected) in [(0..0, 1), (90..100, 1), (100..101, 2), (101..110, 2)] {
+        inserted.for_each(|id| known.insert(&id));
+        sleep(secs(5)).await;
+        assert_eq!(scans.load(SeqCst), expected, "with {} ids", known.stats().ids);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_overfills_the_set_is_repeated_once_with_room_to_spare() {
+    for (rows, expected) in [(100, (1, 100)), (1000, (2, 1500))] {
+        let known = known_ids(100).false_positive_rate(1e-9);
+        let scans = rebuild_hourly(&known, rows);
+        sleep(secs(60)).await;
+        assert_eq!((scans.load(SeqCst), known.stats().capacity), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_rebuilding_task_ends_with_its_set() {
+    let known = known_ids(100);
+    let scans = rebuild_hourly(&known, 10);
+    sleep(secs(5)).await;
+    drop(known);
+    settle().await;
+    assert_eq!(Arc::strong_count(&scans), 1, "the task still holds its source");
+}
+
+#[test]
+fn the_rate_of_false_positives_can_be_set_and_a_seed_fixes_which_they_are() {
+    let false_positives = || {
+        let known = known_ids(1000).false_positive_rate(0.1);
+        known.load(0..1000);
+        (1000..3000).filter(|id| known.may_contain(id)).collect::<Vec<_>>()
+    };
+    let passed = false_positives();
+    assert!((100..300).contains(&passed.len()), "{} of 2,000 got through", passed.len());
+    assert_eq!(passed, false_positives());
+}
+
+#[test]
+fn stats_count_each_id_once_and_show_the_size_of_the_filter() {
+    let known = known_ids(1_000_000);
+    known.load([1, 2, 3, 3]);
+    [3, 4, 5, 5].iter().for_each(|id| known.insert(id));
+    let stats = known.stats();
+    assert_eq!(stats.ids, 5);
+    assert_eq!(format!("{:.1} MiB", stats.bytes as f64 / 1024.0 / 1024.0), "2.3 MiB");
+}
