@@ -6,7 +6,7 @@ use axum::response::AppendHeaders;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt, service_fn};
-use tower_shield::{Breaker, Shield, ShieldLayer};
+use tower_shield::{Breaker, Limit, Shield, ShieldLayer};
 
 use crate::support::*;
 
@@ -138,4 +138,20 @@ async fn an_error_goes_to_the_caller_whose_load_it_was_and_its_waiters_get_502()
     assert_eq!(waiter.status, 502);
     assert!(!waiter.body.contains("secret"));
     assert_eq!(all.pop().unwrap().unwrap_err().to_string(), "a secret");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_origins_retry_after_is_honoured_for_an_hour_at_most() {
+    let limit = Limit::new(100, secs(1)).honour_retry_after();
+    let app = App::on(
+        &Shield::http(),
+        |layer| layer.limit(&limit),
+        |_, _| (status(429), [("retry-after", "86400")]),
+    );
+    app.get("/").await;
+    for (pause, calls) in [(3599, 1), (1, 2)] {
+        sleep(secs(pause)).await;
+        app.get("/").await;
+        assert_eq!(app.origin.calls(), calls);
+    }
 }

@@ -1,9 +1,10 @@
 //! The circuit breaker.
 
 use tokio::time::sleep;
-use tower::Layer;
+use tower::{Layer, ServiceBuilder};
 use tower_shield::{
-    Breaker, BreakerState, ErrorKind, Keyed, Limit, RateLimitFallbackLayer, Shield,
+    BloomGateLayer, Breaker, BreakerState, ErrorKind, JitterTtlLayer, Keyed, KnownIds, Limit,
+    RateLimitFallbackLayer, Shield,
 };
 
 use crate::origin::*;
@@ -111,4 +112,74 @@ async fn loads_that_hang_until_they_are_cut_off_open_it() {
     }
     sleep(secs(11)).await;
     assert_eq!(kind(&service).await, Some(ErrorKind::BreakerOpen));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_ratio_and_the_rest_can_be_set() {
+    let breaker = Breaker::default().min_calls(2).failure_ratio(0.75).open_for(secs(60));
+    let (origin, service) = guarded(&shield(), breaker);
+    assert_eq!(kind(&service).await, None);
+    origin.fail();
+    for _ in 0..3 {
+        assert_eq!(kind(&service).await, Some(ErrorKind::Origin));
+    }
+    let refusal = service.try_read(MISSING).await.unwrap_err();
+    assert_eq!((refusal.kind(), refusal.retry_after()), (ErrorKind::BreakerOpen, Some(secs(60))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn failures_add_up_for_as_long_as_the_window_and_no_longer() {
+    use BreakerState::{Closed, Open};
+    for age in [0, 30, 250] {
+        for (apart, expected) in [(0, Open), (10, Open), (99, Open), (100, Closed), (110, Closed)] {
+            let shield = shield();
+            let (origin, service) =
+                guarded(&shield, Breaker::default().min_calls(2).window(secs(100)));
+            origin.fail();
+            for pause in [age, apart] {
+                sleep(secs(pause)).await;
+                assert_eq!(kind(&service).await, Some(ErrorKind::Origin));
+            }
+            assert_eq!(shield.stats().breakers, [expected], "{apart} s apart, from {age} s");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_from_before_it_opened_does_not_close_it() {
+    let (origin, service) = guarded(&shield(), Breaker::default());
+    let hold = origin.hold_next();
+    let early = service.start(1).await;
+    trip(&origin, &service).await;
+    hold.release();
+    assert_eq!(answer(early).await, Some(1));
+    assert_eq!(kind(&service).await, Some(ErrorKind::BreakerOpen));
+}
+
+#[tokio::test(start_paused = true)]
+async fn stats_show_each_breaker_that_is_in_use() {
+    let shield = shield();
+    let (origin, broken) = guarded(&shield, Breaker::default());
+    let _healthy = guarded(&shield, Breaker::default());
+    trip(&origin, &broken).await;
+    assert_eq!(shield.stats().breakers, [BreakerState::Open, BreakerState::Closed]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn hits_and_refusals_further_in_do_not_outweigh_the_origins_failures() {
+    let (shield, origin, known) = (shield(), Origin::new(), KnownIds::new(100).seed(7));
+    known.load([1, MISSING]);
+    let service = ServiceBuilder::new()
+        .layer(RateLimitFallbackLayer::new(&shield, 1000, secs(1)))
+        .layer(BloomGateLayer::new(&shield, &known, |&id| Some(id)))
+        .layer(JitterTtlLayer::new(&shield, TTL))
+        .service(origin.clone());
+    for _ in 0..100 {
+        assert_eq!([service.read(1).await, service.read(2).await], [Some(1), None]);
+    }
+    origin.fail();
+    for _ in 0..20 {
+        assert!(service.try_read(MISSING).await.is_err());
+    }
+    assert_eq!(shield.stats().breakers, [BreakerState::Open]);
 }

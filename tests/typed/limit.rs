@@ -171,3 +171,28 @@ async fn the_fallback_comes_after_stale_is_shared_and_is_never_stored() {
     origin.recover();
     assert_eq!(service.read(2).await, Some(1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_change_of_period_mints_no_tokens() {
+    let limit = Limit::new(10, secs(1));
+    let (_, service) = limited(&limit);
+    assert_eq!(admitted(&service, 0..7).await, 7);
+    limit.set_rate(10, secs(60));
+    assert_eq!(admitted(&service, 100..200).await, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn unknown_keys_get_half_the_burst_for_as_long_as_a_known_key_that_went_short_returns() {
+    let (origin, service) = limited(&Limit::new(10, secs(1)));
+    assert_eq!(admitted(&service, 0..20).await, 10);
+    service.read(1).await;
+    assert_eq!(origin.calls(), 10, "the known key went short");
+    for round in 1..=4 {
+        sleep(secs(6)).await;
+        service.read(1).await;
+        assert_eq!(admitted(&service, round * 100..round * 100 + 20).await, 5);
+    }
+    sleep(secs(10)).await;
+    service.read(1).await;
+    assert_eq!(admitted(&service, 1000..1020).await, 9);
+}

@@ -90,3 +90,22 @@ async fn an_abandoned_load_and_a_refresh_run_in_the_span_of_their_request() {
     shield.idle().await;
     assert_eq!(*spans.lock().unwrap(), [Some("leaving"), Some("refreshing")]);
 }
+
+#[test]
+fn each_switch_is_turned_on_and_off_by_itself() {
+    let shield = shield();
+    let switches = [Switch::BypassCache, Switch::PreferStale, Switch::OpenGate];
+    shield.switch_on(Switch::PreferStale);
+    shield.switch_on(Switch::OpenGate);
+    assert_eq!(switches.map(|switch| shield.is_on(switch)), [false, true, true]);
+    shield.switch_off(Switch::OpenGate);
+    assert_eq!(switches.map(|switch| shield.is_on(switch)), [false, true, false]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_latency_bucket_includes_its_upper_bound() {
+    let (shield, origin, service) = preset();
+    origin.set_latency(millis(16));
+    service.read(1).await;
+    assert_eq!(shield.stats().origin_latency.quantile(1.0), Some(millis(16)));
+}

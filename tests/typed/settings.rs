@@ -35,6 +35,7 @@ fn layers() {
     assert_refused("burst", || Limit::new(1, TTL).burst(0));
     assert_refused("concurrency", || Limit::new(1, TTL).concurrency(0));
     assert_refused("failure_ratio", || Breaker::default().failure_ratio(1.5));
+    assert_refused("failure_ratio", || Breaker::default().failure_ratio(0.0));
     assert_refused("min_calls", || Breaker::default().min_calls(0));
     assert_refused("window", || Breaker::default().window(ZERO));
 }
