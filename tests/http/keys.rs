@@ -2,6 +2,7 @@
 
 use axum::body::Body;
 use futures_util::future::join_all;
+use tokio::time::sleep;
 use tower_shield::{Http, Shield};
 
 use crate::support::*;
@@ -151,4 +152,41 @@ async fn a_nested_router_goes_by_the_full_path() {
     assert!(app.dropped_by(&uris, app.shield.invalidate("/users/7")).await.is_empty());
     assert_eq!(app.dropped_by(&uris, app.shield.invalidate(uris[2])).await, uris[2..]);
     assert_eq!(app.dropped_by(&uris, app.call("PUT", uris[0], &[])).await, uris[..2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_does_not_cover_the_resource_that_is_spelled_the_same() {
+    let app = App::with_headers(&[]);
+    assert!(app.dropped_by(&["/users"], app.shield.invalidate_tag("/users")).await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn reloading_a_variant_uses_up_none_of_its_urls_places() {
+    let app = App::counting(&Shield::builder(Http::new()).max_variants(3).build());
+    let hits = async |tenant| app.get_with("/", &[("x-tenant", tenant)]).await.is_hit();
+    for _ in 0..5 {
+        app.shield.invalidate("/").await.unwrap();
+        assert_eq!([hits("a").await, hits("b").await], [false; 2]);
+    }
+    hits("c").await;
+    assert_eq!([hits("a").await, hits("b").await, hits("c").await], [true; 3]);
+    hits("d").await;
+    assert_eq!(app.shield.stats().entries, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_variant_that_has_run_out_gives_way_before_an_older_one_in_use() {
+    let shield = Shield::builder(Http::new()).max_variants(2).build();
+    let app = App::on(
+        &shield,
+        |layer| layer,
+        |request, _| [("cache-control", format!("max-age={}", text(&request.headers, "x-life")))],
+    );
+    let hits = async |life| app.get_with("/", &[("x-life", life)]).await.is_hit();
+    for life in ["90", "5"] {
+        assert_eq!([hits(life).await, hits(life).await], [false, true]);
+    }
+    sleep(secs(10)).await;
+    hits("60").await;
+    assert!(hits("90").await);
 }

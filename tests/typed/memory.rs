@@ -1,6 +1,6 @@
 //! Every table stays within its budget, and the right entries stay in it.
 
-use std::{convert::Infallible, future::ready};
+use std::{convert::Infallible, future::ready, ops::Range};
 
 use tower::{Layer, ServiceExt, service_fn};
 use tower_shield::{Bypass, JitterTtlLayer, Keyed, Outcome, Shield, ShieldLayer};
@@ -90,4 +90,81 @@ async fn tags_count_against_the_budget() {
         service.read(id).await;
     }
     assert!(shield.stats().entries <= 10);
+}
+
+/// Odd ids have no tags, so all their answers of one class weigh the same.
+fn odd(ids: Range<u64>) -> impl Iterator<Item = u64> {
+    ids.filter(|id| id % 2 == 1)
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_budget_fills_up_and_is_charged_for_exactly_what_it_holds() {
+    let (shield, origin, service) = small();
+    service.read(1).await;
+    service.read(MISSING + 1).await;
+    let one = shield.stats();
+    let audit = || {
+        let stats = shield.stats();
+        assert!(stats.found_bytes <= MIB && stats.absent_bytes <= MIB / 8, "{stats:?}");
+        let charged = stats.found_bytes / one.found_bytes + stats.absent_bytes / one.absent_bytes;
+        assert_eq!(charged, stats.entries as u64, "{stats:?}");
+        stats
+    };
+
+    for id in odd(0..3000) {
+        for id in [id, id, MISSING + id] {
+            service.read(id).await;
+        }
+        audit();
+    }
+    let full = audit();
+    assert!(full.found_bytes > MIB * 9 / 10 && full.absent_bytes > MIB / 9, "{full:?}");
+
+    for row in [Some(2), None] {
+        for id in odd(0..3000) {
+            origin.write(id, row);
+            shield.invalidate(id).await.unwrap();
+            assert_eq!(service.read(id).await, row);
+        }
+        audit();
+    }
+    assert_eq!(audit().found_bytes, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scan_flushes_none_of_the_answers_that_are_in_use() {
+    let (_, origin, service) = small();
+    for id in (0..200).cycle().take(600).chain(1000..4000) {
+        service.read(id).await;
+    }
+    let before = origin.calls();
+    for id in 0..200 {
+        service.read(id).await;
+    }
+    assert_eq!(origin.calls(), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_outlasts_the_reloads_of_another_and_still_gives_way_to_newer_ones() {
+    let (shield, _, service) = small();
+    service.read(MISSING).await;
+    for _ in 0..500 {
+        shield.invalidate(MISSING + 1).await.unwrap();
+        service.read(MISSING + 1).await;
+    }
+    assert_eq!(service.outcome(&shield, MISSING).await, Outcome::Absent);
+    for id in MISSING + 2..MISSING + 500 {
+        service.read(id).await;
+    }
+    assert_eq!(service.outcome(&shield, MISSING).await, Outcome::Loaded);
+}
+
+#[tokio::test(start_paused = true)]
+async fn pinned_answers_stay_within_a_budget_of_their_own() {
+    let shield = builder().pinned_budget(16 * KIB).build();
+    let service = ShieldLayer::new(&shield, TTL).layer(Origin::new());
+    let _pins: Vec<_> = (0..50).map(|id| shield.pin(service.clone(), TTL, move || id)).collect();
+    settle().await;
+    let stats = shield.stats();
+    assert!((12 * KIB..=16 * KIB).contains(&stats.pinned_bytes), "{stats:?}");
 }
