@@ -1,13 +1,14 @@
 //! One load, and nobody stranded.
 
 use std::{
+    hash::{Hash, Hasher},
     io,
     sync::atomic::{AtomicUsize, Ordering},
 };
 
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceBuilder, ServiceExt};
-use tower_shield::{CoalesceLayer, ErrorKind, JitterTtlLayer, Outcome, ShieldLayer};
+use tower_shield::{CoalesceLayer, ErrorKind, JitterTtlLayer, Outcome, Shield, ShieldLayer};
 
 use crate::origin::*;
 
@@ -202,4 +203,88 @@ async fn callers_on_real_threads_load_each_key_once() {
     });
     futures_util::future::try_join_all(callers).await.unwrap();
     assert_eq!(origin.calls(), KEYS as usize);
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_and_newcomers_stay_with_the_relief_when_the_stuck_load_is_cancelled() {
+    let (_, origin, service) = preset();
+    let (stuck, relief) = (origin.hold_next(), origin.hold_next());
+    let first = service.start(1).await;
+    let mut waiters = service.start_many(1, 5).await;
+    sleep(secs(11)).await;
+    first.abort();
+    settle().await;
+    assert!(stuck.is_cancelled());
+
+    waiters.push(service.start(1).await);
+    relief.release();
+    assert_eq!(answers(waiters).await, [Some(1); 6]);
+    assert_eq!(origin.calls(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_is_not_given_to_a_caller_who_came_after_it() {
+    let (_, origin, service) = preset();
+    origin.fail();
+    let hold = origin.hold_next();
+    let first = service.start(1).await;
+    let mut unpolled_waiter = Box::pin(service.try_read(1));
+    assert!(futures_util::poll!(&mut unpolled_waiter).is_pending());
+    hold.release();
+    assert!(first.await.unwrap().is_err());
+
+    origin.recover();
+    assert_eq!(service.read(1).await, Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_layers_on_one_key_each_share_a_load_of_their_own() {
+    let (shield, origin) = (shield(), Origin::new());
+    origin.set_latency(millis(100));
+    let plain = CoalesceLayer::new(&shield).layer(origin.clone());
+    let mapped = CoalesceLayer::new(&shield).layer(origin.clone().map_response(|_| Some(7)));
+    let mut readings = Vec::new();
+    for _ in 0..2 {
+        readings.extend([plain.start(1).await, mapped.start(1).await]);
+    }
+    assert_eq!(answers(readings).await, [1, 7, 1, 7].map(Some));
+    assert_eq!(origin.calls(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_private_key_is_queued_again_after_a_public_answer_or_ten_seconds() {
+    for (public_reads, pause, loads) in [(0, millis(9999), 5), (0, secs(10), 1), (1, secs(0), 1)] {
+        let origin = Origin::new();
+        let service = CoalesceLayer::new(&shield()).layer(origin.clone());
+        origin.write(1, PRIVATE);
+        service.read(1).await;
+        origin.write(1, 2);
+        for _ in 0..public_reads {
+            service.read(1).await;
+        }
+        sleep(pause).await;
+
+        let before = origin.calls();
+        origin.set_latency(millis(10));
+        assert_eq!(answers(service.start_many(1, 5).await).await, [Some(2); 5]);
+        assert_eq!(origin.calls() - before, loads, "after {pause:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_with_the_same_hash_share_neither_a_load_nor_a_copy() {
+    #[derive(Clone, PartialEq, Eq)]
+    struct Colliding(u64);
+
+    impl Hash for Colliding {
+        fn hash<H: Hasher>(&self, _: &mut H) {}
+    }
+
+    let (shield, origin) = (Shield::keyed(|&id: &u64| Colliding(id)), Origin::new());
+    let service = ShieldLayer::new(&shield, TTL).layer(origin.clone());
+    origin.write(2, 2);
+    origin.set_latency(millis(10));
+    for _ in 0..2 {
+        assert_eq!(tokio::join!(service.read(1), service.read(2)), (Some(1), Some(2)));
+    }
 }

@@ -6,14 +6,14 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tower::{
     BoxError, Layer, ServiceBuilder, ServiceExt, retry::Policy, service_fn,
     util::BoxCloneSyncService,
 };
 use tower_shield::{
-    BloomGateLayer, CoalesceLayer, Error, JitterTtlLayer, KnownIds, NegativeCacheLayer, Outcome,
-    RateLimitFallbackLayer, ShieldLayer, Ttl,
+    BloomGateLayer, CoalesceLayer, Error, JitterTtlLayer, Keyed, KnownIds, NegativeCacheLayer,
+    Outcome, RateLimitFallbackLayer, Shield, ShieldLayer, Tags, Ttl,
 };
 
 use crate::origin::*;
@@ -222,4 +222,44 @@ async fn another_shields_refusal_is_a_failure_for_waiters_too() {
         }
     }));
     assert!(finish(service.start_many(1, 3).await).await.iter().all(Result::is_err));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_covers_an_outer_copy_in_which_middleware_has_hidden_it() {
+    let users = Keyed::new(|id: &u64| *id)
+        .tags(|_, row: &Version| Tags::from_iter((*row == Some(1)).then_some("first edition")));
+    let (shield, origin) = (Shield::builder(users).build(), Origin::new());
+    let service = ServiceBuilder::new()
+        .layer(JitterTtlLayer::new(&shield, TTL))
+        .map_response(|row: Version| row.map(|version| version + 10))
+        .layer(JitterTtlLayer::new(&shield, TTL))
+        .service(origin.clone());
+    assert_eq!(service.read(1).await, Some(11));
+    origin.write(1, 2);
+    shield.invalidate_tag("first edition").await.unwrap();
+    assert_eq!(service.read(1).await, Some(12));
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_share_a_copy_from_further_in_only_until_it_ends() {
+    for (asked_after, expected, answered_after) in [(5, 1, 7), (9, 2, 13)] {
+        let (shield, origin) = (shield(), Origin::new());
+        let inner = JitterTtlLayer::new(&shield, Ttl::fixed(secs(10))).without_refresh();
+        let inner = inner.layer(origin.clone());
+        let service = ServiceBuilder::new()
+            .layer(CoalesceLayer::new(&shield))
+            .then(|result: Result<Version, Error>| async {
+                sleep(secs(2)).await;
+                result
+            })
+            .service(inner.clone());
+        let began = Instant::now();
+        inner.read(1).await;
+        origin.write(1, 2);
+        sleep(secs(asked_after)).await;
+        let _first = service.start(1).await;
+        sleep(secs(1)).await;
+        assert_eq!(service.read(1).await, Some(expected));
+        assert_eq!(began.elapsed(), secs(answered_after));
+    }
 }

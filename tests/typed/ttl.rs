@@ -224,3 +224,63 @@ async fn an_answer_whose_own_ttl_is_zero_is_never_served_again() {
     origin.fail();
     assert!(service.try_read(1).await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_soft_timeout_of_zero_reloads_once_with_no_coalescing_to_help() {
+    for readers in [1, 5] {
+        let (shield, origin) = (shield(), Origin::new());
+        let layer = JitterTtlLayer::new(&shield, TTL).soft_timeout(Duration::ZERO);
+        let service = layer.layer(origin.clone());
+        service.read(1).await;
+        sleep(TTL).await;
+        origin.write(1, 2);
+        origin.set_latency(secs(2));
+        for _ in 0..readers {
+            assert_eq!(service.read(1).await, Some(1));
+        }
+        shield.idle().await;
+        assert_eq!((service.read(1).await, origin.calls()), (Some(2), 2));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn however_slow_the_origin_no_refresh_starts_in_the_first_half_of_a_life() {
+    let (shield, origin) = (shield(), Origin::new());
+    let service = JitterTtlLayer::new(&shield, Ttl::fixed(secs(10))).layer(origin.clone());
+    origin.set_latency(secs(4));
+    let began = Instant::now();
+    while began.elapsed() < secs(8) {
+        service.read(1).await;
+        sleep(millis(500)).await;
+    }
+    assert_eq!(origin.call_times(), [began, began + secs(5)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_load_does_not_replace_the_answer_of_a_later_one() {
+    let origin = Origin::new();
+    let service = JitterTtlLayer::new(&shield(), TTL).layer(origin.clone());
+    let hold = origin.hold_next();
+    let slow = service.start(1).await;
+    origin.write(1, 2);
+    assert_eq!(service.read(1).await, Some(2));
+    hold.release();
+    assert_eq!(answer(slow).await, Some(1));
+    assert_eq!((service.read(1).await, origin.calls()), (Some(2), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_refresh_runs_at_a_time_and_a_failed_one_is_repeated_a_second_later() {
+    let origin = Origin::new();
+    let service = JitterTtlLayer::new(&shield(), Ttl::fixed(TTL)).layer(origin.clone());
+    let began = Instant::now();
+    service.read(1).await;
+    sleep(secs(90)).await;
+    origin.fail();
+    origin.set_latency(millis(1950));
+    while began.elapsed() < TTL {
+        assert_eq!(service.read(1).await, Some(1));
+        sleep(millis(100)).await;
+    }
+    assert_eq!(origin.call_times(), [0, 90, 93, 96, 99].map(|at| began + secs(at)));
+}

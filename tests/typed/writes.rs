@@ -2,7 +2,7 @@
 
 use std::{mem, time::Duration};
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tower::Layer;
 use tower_shield::{Outcome, ShieldLayer};
 
@@ -215,4 +215,77 @@ async fn a_later_write_does_not_prolong_the_lag_of_an_earlier_one() {
         sleep(millis(100)).await;
         assert_eq!(service.read(1).await, Some(2));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_lag_also_follows_an_expire_a_clear_and_the_end_of_a_guards_lease() {
+    for change in ["expire", "expire_tag", "clear", "lease"] {
+        let (shield, replica) = (builder().replica_lag(LAG).build(), Origin::new());
+        let service = ShieldLayer::new(&shield, TTL).layer(replica.clone());
+        match change {
+            "expire" => shield.expire(2).await.unwrap(),
+            "expire_tag" => shield.expire_tag("even").await.unwrap(),
+            "clear" => shield.clear().await.unwrap(),
+            _ => {
+                mem::forget(shield.guard(2).await.unwrap());
+                sleep(secs(30)).await;
+            }
+        }
+        assert_eq!(service.read(2).await, Some(1));
+        replica.write(2, 2);
+        sleep(LAG).await;
+        assert_eq!(service.read(2).await, Some(2), "{change}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lagging_load_is_shared_until_the_lag_ends_and_no_longer() {
+    let (shield, replica) = (builder().replica_lag(LAG).build(), Origin::new());
+    let service = ShieldLayer::new(&shield, TTL).layer(replica.clone());
+    shield.invalidate(1).await.unwrap();
+    let lag_ends = Instant::now() + LAG;
+    let hold = replica.hold_next();
+    let within = vec![service.start(1).await, service.start(1).await];
+    replica.write(1, 2);
+    // Other keys are loaded meanwhile, as on any busy node.
+    service.read(3).await;
+    sleep_until(lag_ends).await;
+    let after = service.start(1).await;
+    hold.release();
+    assert_eq!(answers(within).await, [Some(1); 2]);
+    assert_eq!(answer(after).await, Some(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guard_stays_open_when_a_later_one_closes() {
+    let (shield, origin, service) = preset();
+    let _first = shield.guard(1).await.unwrap();
+    shield.guard(1).await.unwrap().close().await.unwrap();
+    service.read(1).await;
+    origin.write(1, 2);
+    assert_eq!(service.read(1).await, Some(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_who_joined_a_load_before_its_tag_was_invalidated_share_it() {
+    let (shield, origin, service) = preset();
+    let hold = origin.hold_next();
+    let early = service.start_many(2, 10).await;
+    shield.invalidate_tag("even").await.unwrap();
+    hold.release();
+    assert_eq!(answers(early).await, [Some(1); 10]);
+    assert_eq!(origin.calls(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_is_stored_although_other_tags_were_invalidated_meanwhile() {
+    let (shield, origin, service) = preset();
+    let hold = origin.hold_next();
+    let loading = service.start(2).await;
+    for other in 0..2000 {
+        shield.invalidate_tag(&other.to_string()).await.unwrap();
+    }
+    hold.release();
+    answer(loading).await;
+    assert_eq!(service.outcome(&shield, 2).await, Outcome::Hit);
 }
