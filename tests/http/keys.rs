@@ -190,3 +190,13 @@ async fn a_variant_that_has_run_out_gives_way_before_an_older_one_in_use() {
     hits("60").await;
     assert!(hits("90").await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn unused_variants_give_way_in_the_order_in_which_they_came() {
+    let app = App::counting(&Shield::builder(Http::new()).max_variants(2).build());
+    let hits = async |tenant| app.get_with("/", &[("x-tenant", tenant)]).await.is_hit();
+    for tenant in ["a", "b", "c", "d"] {
+        hits(tenant).await;
+    }
+    assert_eq!([hits("c").await, hits("d").await, hits("b").await], [true, true, false]);
+}

@@ -288,3 +288,17 @@ async fn keys_with_the_same_hash_share_neither_a_load_nor_a_copy() {
         assert_eq!(tokio::join!(service.read(1), service.read(2)), (Some(1), Some(2)));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_loads_at_once_when_the_first_caller_is_dropped_outside_a_runtime() {
+    let (_, origin, service) = preset();
+    let hold = origin.hold_next();
+    let mut first = Box::pin(service.clone().oneshot(1));
+    assert!(futures_util::poll!(&mut first).is_pending());
+    let waiter = service.start(1).await;
+    let before = Instant::now();
+    std::thread::spawn(|| drop(first)).join().unwrap();
+    assert!(hold.is_cancelled());
+    assert_eq!(answer(waiter).await, Some(1));
+    assert_eq!(Instant::now(), before);
+}

@@ -168,3 +168,21 @@ async fn pinned_answers_stay_within_a_budget_of_their_own() {
     let stats = shield.stats();
     assert!((12 * KIB..=16 * KIB).contains(&stats.pinned_bytes), "{stats:?}");
 }
+
+/// Asking for stats makes the eviction policy catch up, so this counts hits instead.
+#[tokio::test(start_paused = true)]
+async fn large_answers_stay_within_the_budget_although_nobody_asks_for_stats() {
+    let large = Keyed::new(|id: &u64| *id).weigher(|_, _: &Version| 100 * KIB as usize);
+    let (shield, origin) =
+        (Shield::builder(large).seed(7).found_budget(MIB).build(), Origin::new());
+    let service = JitterTtlLayer::new(&shield, TTL).layer(origin.clone());
+    for id in (0..20).flat_map(|id| [id; 2]) {
+        service.read(id).await;
+    }
+    origin.fail();
+    let mut kept = 0;
+    for id in 0..20 {
+        kept += usize::from(service.try_read(id).await.is_ok());
+    }
+    assert!((5..=10).contains(&kept), "{kept} answers of 100 KiB in 1 MiB");
+}

@@ -109,3 +109,13 @@ async fn a_latency_bucket_includes_its_upper_bound() {
     service.read(1).await;
     assert_eq!(shield.stats().origin_latency.quantile(1.0), Some(millis(16)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn bypasses_count_towards_the_origins_latency_only_in_a_stack_with_a_limit() {
+    let limited = preset_with(|layer| layer.rate_limit(10, secs(1)));
+    for ((shield, _, service), timed) in [(preset(), 0), (limited, 1)] {
+        shield.switch_on(Switch::BypassCache);
+        service.read(1).await;
+        assert_eq!(shield.stats().origin_latency.count(), timed);
+    }
+}
