@@ -9,7 +9,7 @@ use std::{
 use axum::{Router, body::Body, http::Request, routing::get};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tower::ServiceExt;
-use tower_shield::{Bypass, Http, Redis, Shield, ShieldLayer};
+use tower_shield::{Bypass, Http, KnownIds, Redis, Shield, ShieldLayer};
 
 const PERIOD: Duration = Duration::from_secs(5);
 
@@ -50,6 +50,16 @@ async fn prometheus_gets_the_stats_under_labels_that_no_request_can_add_to() {
     }
     tokio::time::sleep(2 * PERIOD).await;
     assert_eq!(prometheus.render().lines().count(), page.lines().count());
+
+    let (gated, known) = (Shield::http(), KnownIds::<u64>::new(100).seed(1));
+    let _layer = ShieldLayer::new(&gated, PERIOD).gate(&known, |_| None);
+    gated.export_metrics("gated", PERIOD);
+    assert!(prometheus.render().contains("shield_gates_open{shield=\"gated\"} 1\n"));
+    known.load(0..50);
+    tokio::time::sleep(2 * PERIOD).await;
+    let page = prometheus.render();
+    assert!(page.contains("shield_gates_open{shield=\"gated\"} 0\n"), "{page}");
+    assert!(page.contains("shield_gate_fill_ratio{shield=\"gated\"} 0.5\n"), "{page}");
 
     // A port that this test holds and never answers on: an outage from the start.
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();

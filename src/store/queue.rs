@@ -69,3 +69,20 @@ impl Queue {
         self.0.lock().bytes.max(0).unsigned_abs()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shield::LayerId;
+
+    #[test]
+    fn the_items_of_entries_that_have_left_do_not_pile_up() {
+        let queue = Queue::default();
+        for load in 0..1000 {
+            queue.add((Slot::new(LayerId(0), 0), Seq(load)), 1);
+            queue.subtract(1);
+        }
+        while queue.pop(u64::MAX).is_some() {}
+        assert_eq!(queue.0.lock().items.len().cast_signed(), LITTER);
+    }
+}

@@ -238,6 +238,14 @@ async fn a_load_that_a_million_inserts_overtook_does_not_go_live() {
     });
     assert!(matches!(known.try_load(overtaken).await, Err(LoadError::Overtaken)));
     assert!(known.may_contain(&0));
+
+    // These ids may have been fetched before the inserts.
+    sleep(secs(59)).await;
+    known.load([1]);
+    assert!(known.may_contain(&0) && known.stats().last_error.is_some());
+    sleep(secs(2)).await;
+    known.load([1]);
+    assert!(known.stats().live);
 }
 
 /// Rebuilds from `rows` ids once an hour, and counts the scans.

@@ -130,7 +130,7 @@ impl Load<'_> {
 
     pub(super) fn finish(mut self) -> Result<(), LoadError> {
         let mut books = self.set.books.lock();
-        let overrun = books.journal.lost_through.is_some_and(|lost| lost > self.began);
+        let overrun = books.journal.lost_through.is_some_and(|lost| lost + GRACE >= self.began);
         let bits = self.bits.take().filter(|_| !overrun && books.generation == self.generation);
         let mut bits = bits.ok_or(LoadError::Overtaken)?;
         books.forget_old_inserts(Instant::now());

@@ -49,8 +49,8 @@ pub struct KnownIds<T> {
 pub enum LoadError {
     /// The source of ids failed.
     Source(BoxError),
-    /// Ids appeared meanwhile that the load could not keep track of: over a million inserts, or
-    /// an order to reload.
+    /// Ids appeared that the load could not keep track of: over a million inserts while it ran
+    /// and in the minute before, or an order to reload.
     Overtaken,
 }
 
