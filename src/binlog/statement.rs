@@ -82,6 +82,7 @@ pub(super) fn may_concern(text: &str, table: &TableName) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::random::mutants;
 
     #[test]
     fn a_statement_is_known_by_its_first_words_after_any_comments() {
@@ -114,5 +115,15 @@ mod tests {
             assert_eq!(may_concern(text, &table("users")), concerns, "{text}");
         }
         assert!(may_concern("TRUNCATE b\u{fffd}cher", &table("bücher")));
+    }
+
+    #[test]
+    fn a_damaged_write_is_never_taken_for_harmless() {
+        let table = TableName::parse("users", Some("app")).unwrap();
+        for bytes in mutants("/* é */ -- a\n DELETE FROM users".as_bytes()) {
+            let text = String::from_utf8_lossy(&bytes);
+            assert_eq!(Statement::of(&text), Statement::Opaque, "{text}");
+            assert!(may_concern(&text, &table) || !text.ends_with(" users"), "{text}");
+        }
     }
 }

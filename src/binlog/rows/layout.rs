@@ -153,3 +153,26 @@ impl Layout {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::mutants;
+
+    #[test]
+    fn any_type_with_damaged_metadata_takes_no_more_than_the_row_has() {
+        let mut taken = 0;
+        for bytes in mutants(&[4, 2, 3, 0, 0, 0, 1, 2, 3, 4, 5, 6]).take(2000) {
+            let (metadata, row) = bytes.split_at(2);
+            let types = (0..=u8::MAX).filter_map(|code| ColumnType::try_from(code).ok());
+            for width in types.filter_map(|logged| Width::of(logged, metadata)) {
+                let mut rest = row;
+                if let Some(value) = width.take(&mut rest) {
+                    assert!(row.ends_with(&[value, rest].concat()));
+                    taken += 1;
+                }
+            }
+        }
+        assert!(taken > 1000, "{taken}");
+    }
+}

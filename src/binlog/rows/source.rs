@@ -202,3 +202,34 @@ fn latin1(byte: u8) -> char {
 pub(super) fn little_endian(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::mutants;
+    use std::mem::discriminant;
+
+    #[test]
+    fn a_damaged_declaration_or_value_is_refused_or_read_as_the_columns_kind() {
+        let mut decoded = 0;
+        for sql_type in ["int(11)", "int unsigned", "text", "uuid", "date", r"enum('a''b','\n')"] {
+            for bytes in mutants(sql_type.as_bytes()).take(5000).chain([sql_type.into()]) {
+                let column = Declared {
+                    name: "a".into(),
+                    place: 0,
+                    sql_type: String::from_utf8_lossy(&bytes).into(),
+                    charset: Some("latin1".into()),
+                    nullable: false,
+                    in_primary_key: false,
+                };
+                let Ok(source) = Source::find("a", &[column]) else { continue };
+                for value in (0..20).filter_map(|length| source.decode(&bytes.repeat(20)[..length]))
+                {
+                    assert_eq!(discriminant(&value), discriminant(&source.sample()));
+                    decoded += 1;
+                }
+            }
+        }
+        assert!(decoded > 1000, "{decoded}");
+    }
+}

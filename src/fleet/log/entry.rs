@@ -98,6 +98,7 @@ impl Entry {
 mod tests {
     use super::*;
     use crate::fleet::names::Token;
+    use crate::random::mutants;
 
     const WRITER: Address = Address { node: Token(0xa), mailbox: Token(0xb) };
 
@@ -130,5 +131,17 @@ mod tests {
     fn a_change_from_a_later_version_clears_everything() {
         let entry = Entry::parse("5 6 9 a/b announce:1 rename:1:2").unwrap();
         assert_eq!(entry.changes, [Change::Clear, Change::ReloadGates]);
+    }
+
+    #[test]
+    fn whatever_is_read_from_a_damaged_entry_can_be_written_and_read_again() {
+        let sample = b"5 6 9 a/b announce:2a expire-tag:4 open-guard:ff:7:ffff clear";
+        let read = |bytes: Vec<u8>| Entry::parse(&String::from_utf8_lossy(&bytes));
+        let entries: Vec<_> = mutants(sample).filter_map(read).collect();
+        assert!(entries.len() > 1000);
+        for Entry { changes, .. } in entries {
+            let again = Entry::parse(&format!("1 1 1 {}", body(WRITER, &changes))).unwrap();
+            assert_eq!(again.changes, changes);
+        }
     }
 }

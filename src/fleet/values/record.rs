@@ -185,20 +185,9 @@ mod tests {
 
     #[test]
     fn no_content_with_a_good_checksum_panics_the_decoder() {
-        let (mut random, whole) = (fastrand::Rng::with_seed(2), sample());
-        let mut readable = 0;
-        for _ in 0..50_000 {
-            let mut content = whole[MAGIC.len() + 8..].to_vec();
-            for _ in 0..random.u8(1..4) {
-                let at = random.usize(..content.len());
-                match random.u8(..3) {
-                    0 => content[at] = random.u8(..),
-                    1 => content.insert(at, random.u8(..)),
-                    _ => drop(content.remove(at)),
-                }
-            }
-            readable += usize::from(read(&seal(KEY, &content)).is_some());
-        }
+        let whole = sample();
+        let contents = crate::random::mutants(&whole[MAGIC.len() + 8..]);
+        let readable = contents.filter(|content| read(&seal(KEY, content)).is_some()).count();
         assert!((100..25_000).contains(&readable), "{readable} were readable");
     }
 }

@@ -80,3 +80,25 @@ fn inflate(decoder: impl Read, limit: usize) -> Option<Vec<u8>> {
     decoder.take((limit as u64).saturating_add(1)).read_to_end(&mut message).ok()?;
     (message.len() <= limit).then_some(message)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::mutants;
+    use flate2::bufread::GzEncoder;
+
+    #[test]
+    fn a_damaged_frame_opens_to_its_own_message_or_to_nothing() {
+        let message = b"a message, a message, a message";
+        let mut packed = Vec::new();
+        GzEncoder::new(&message[..], Default::default()).read_to_end(&mut packed).unwrap();
+        let frame = [&[1], &of(&packed)[1..]].concat();
+        let headers = HeaderMap::from_iter([(ENCODING, "gzip".parse().unwrap())]);
+
+        let whole = mutants(&frame).filter(|it| it[0] == 1 && framing(it, 100) == Framing::One);
+        let opened: Vec<_> =
+            whole.filter_map(|it| Some(open(&it, &headers, 100)?.into_owned())).collect();
+        // Some bytes of a gzip header mean nothing.
+        assert!(!opened.is_empty() && opened.iter().all(|it| it == message));
+    }
+}
