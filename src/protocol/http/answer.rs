@@ -95,7 +95,7 @@ impl HttpAnswer {
 
     #[inline]
     fn annotated_headers(&self, age: Duration, note: Note) -> HeaderMap {
-        let mut headers = HeaderMap::clone(&self.envelope.headers);
+        let mut headers = self.envelope.copy_headers();
         let age = self.envelope.age + age;
         if age.as_secs() != self.envelope.age.as_secs()
             && let Some(value) = headers.get_mut(AGE)

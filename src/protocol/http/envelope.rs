@@ -44,6 +44,7 @@ pub(crate) enum SharedEnvelope {
 
 /// The headers that [`Envelope::new`] adds.
 const ADDED: usize = 2;
+const FEW_HEADERS: usize = 4;
 const USUAL_STATUSES: [StatusCode; 2] = [StatusCode::OK, StatusCode::NOT_FOUND];
 
 static USUAL: LazyLock<Vec<Envelope>> = LazyLock::new(|| {
@@ -69,6 +70,18 @@ impl Envelope {
         put(&mut headers, CACHE_STATUS, cache_status::HIT);
         let has_validator = status == StatusCode::OK && conditional::has_validator(&headers);
         Self { status, version, headers, trailers, age, selector, has_validator }
+    }
+
+    /// A clone has no room for the `Content-Length` that a server is about to add, and growing it
+    /// costs more than building a small map anew.
+    #[inline]
+    pub(super) fn copy_headers(&self) -> HeaderMap {
+        if self.headers.len() > FEW_HEADERS {
+            return self.headers.clone();
+        }
+        let mut copy = HeaderMap::with_capacity(FEW_HEADERS + 1);
+        self.headers.iter().for_each(|(name, value)| put(&mut copy, name.clone(), value.clone()));
+        copy
     }
 
     fn has(&self, line: (StatusCode, Version), headers: &HeaderMap) -> bool {
