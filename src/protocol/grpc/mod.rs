@@ -201,7 +201,7 @@ where
         age: Duration,
         note: Option<Note>,
     ) -> Response {
-        answer.replay(age, note)
+        answer.replay(age, note, super::http::Room::None)
     }
 
     fn refuse(&self, error: Error, note: Option<Note>) -> Result<Response, E> {

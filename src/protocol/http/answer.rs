@@ -10,7 +10,7 @@ use http::{
 
 use super::{
     Head, cache_status, conditional,
-    envelope::{Selector, SharedEnvelope},
+    envelope::{Room, Selector, SharedEnvelope},
     headers::put,
     hot_body, key,
 };
@@ -75,14 +75,15 @@ impl HttpAnswer {
     }
 
     /// The whole response, whoever asks.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn replay<B: http_body::Body>(
         &self,
         age: Duration,
         note: Option<Note>,
+        room: Room,
     ) -> Response<Body<B>> {
         let headers = match note {
-            Some(note) => self.annotated_headers(age, note),
+            Some(note) => self.annotated_headers(age, note, room),
             None => self.origin_headers(),
         };
         let mut response =
@@ -93,9 +94,9 @@ impl HttpAnswer {
         response
     }
 
-    #[inline]
-    fn annotated_headers(&self, age: Duration, note: Note) -> HeaderMap {
-        let mut headers = self.envelope.copy_headers();
+    #[inline(always)]
+    fn annotated_headers(&self, age: Duration, note: Note, room: Room) -> HeaderMap {
+        let mut headers = self.envelope.copy_headers(room);
         let age = self.envelope.age + age;
         if age.as_secs() != self.envelope.age.as_secs()
             && let Some(value) = headers.get_mut(AGE)
@@ -119,7 +120,8 @@ impl HttpAnswer {
         age: Duration,
         note: Option<Note>,
     ) -> Response<Body<B>> {
-        let mut response = self.replay(age, note);
+        let room = if caller.is_routed() { Room::ForLength } else { Room::None };
+        let mut response = self.replay(age, note, room);
         if self.envelope.has_validator
             && conditional::is_unmodified(caller.headers(), &self.envelope.headers)
         {

@@ -42,6 +42,14 @@ pub(crate) enum SharedEnvelope {
     Own(Arc<Envelope>),
 }
 
+/// What is going to be added to a response's headers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Room {
+    None,
+    /// axum's router adds `Content-Length`.
+    ForLength,
+}
+
 /// The headers that [`Envelope::new`] adds.
 const ADDED: usize = 2;
 const FEW_HEADERS: usize = 4;
@@ -72,11 +80,10 @@ impl Envelope {
         Self { status, version, headers, trailers, age, selector, has_validator }
     }
 
-    /// A clone has no room for the `Content-Length` that a server is about to add, and growing it
-    /// costs more than building a small map anew.
+    /// A clone has no room to spare, and growing it costs more than building a small map anew.
     #[inline]
-    pub(super) fn copy_headers(&self) -> HeaderMap {
-        if self.headers.len() > FEW_HEADERS {
+    pub(super) fn copy_headers(&self, room: Room) -> HeaderMap {
+        if room == Room::None || self.headers.len() > FEW_HEADERS {
             return self.headers.clone();
         }
         let mut copy = HeaderMap::with_capacity(FEW_HEADERS + 1);

@@ -43,6 +43,12 @@ impl<'a> Head<'a> {
         self.local_uri
     }
 
+    /// Whether it has come through an axum router.
+    #[inline]
+    pub(super) fn is_routed(&self) -> bool {
+        !std::ptr::eq(self.uri(), self.local_uri)
+    }
+
     /// The request's headers.
     #[inline]
     pub fn headers(&self) -> &'a HeaderMap {

@@ -48,10 +48,15 @@ impl KeyWriter {
     }
 
     #[inline]
+    fn has_room(&mut self, length: usize) -> bool {
+        let fits = self.bytes.len() + length <= self.limit;
+        self.overflowed |= !fits;
+        fits
+    }
+
+    #[inline]
     fn raw(&mut self, bytes: &[u8]) {
-        if self.bytes.len() + bytes.len() > self.limit {
-            self.overflowed = true;
-        } else {
+        if self.has_room(bytes.len()) {
             self.bytes.extend_from_slice(bytes);
         }
     }
@@ -79,11 +84,14 @@ impl KeyWriter {
 
     #[inline]
     fn caseless_field(&mut self, bytes: &[u8]) {
-        self.group(|key| key.raw(bytes)).make_ascii_lowercase();
+        self.raw(&(bytes.len() as u32).to_le_bytes());
+        if self.has_room(bytes.len()) {
+            self.bytes.extend(bytes.iter().map(u8::to_ascii_lowercase));
+        }
     }
 
     /// Sorted by name, since the order of different headers means nothing.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn headers(&mut self, headers: &mut [(&HeaderName, &HeaderValue)]) {
         if headers.len() > 1 {
             headers.sort_by_key(|&(name, _)| (name.as_str().len(), name.as_str()));
@@ -138,16 +146,18 @@ impl Http {
 
     #[inline]
     fn write_uri(&self, uri: &Uri, key: &mut KeyWriter) {
-        let server = key.group(|key| {
-            if let Some(authority) = uri.authority() {
+        if let Some(authority) = uri.authority() {
+            let server = key.group(|key| {
                 key.raw(uri.scheme_str().unwrap_or_default().as_bytes());
                 key.raw(b"://");
                 key.raw(authority.as_str().as_bytes());
-            }
-        });
-        // Only the host is caseless, not a user's name and password before it.
-        let host = server.iter().rposition(|&byte| byte == b'@').unwrap_or(0);
-        server[host..].make_ascii_lowercase();
+            });
+            // Only the host is caseless, not a user's name and password before it.
+            let host = server.iter().rposition(|&byte| byte == b'@').unwrap_or(0);
+            server[host..].make_ascii_lowercase();
+        } else {
+            key.field(&[]);
+        }
 
         if self.rules.public.is_none() {
             return key.field(target(uri).as_bytes());

@@ -20,6 +20,8 @@ use std::{fmt, sync::Arc};
 
 use http::{Request, response::Parts};
 
+#[cfg(feature = "grpc")]
+pub(crate) use self::envelope::Room;
 #[cfg(feature = "redis")]
 pub(crate) use self::envelope::Selector;
 pub use self::{answer::HttpAnswer, head::Head, rules::OnWrite};
