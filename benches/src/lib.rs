@@ -1,4 +1,4 @@
-//! What the benchmarks share: interleaved rounds, and Markdown tables of their medians.
+//! What the benchmarks share: interleaved rounds, and Markdown tables of their times.
 //!
 //! ```no_run
 //! use shield_benches::{Contender, Race, Table, Threads};

@@ -217,7 +217,7 @@ fn outage() {
     block_on(join_all([&node, &alone].map(|node| get(node, "/200/hot"))));
 
     let mut table = Table::new(
-        "One node as Redis fails, before an origin that answers at once (medians)",
+        "One node as Redis fails, before an origin that answers at once",
         ["Redis", "Miss", "Hit in memory", "Hit in a shield with no Redis"],
     );
     let mut row = |state: &str, node, miss| {

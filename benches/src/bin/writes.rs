@@ -97,7 +97,7 @@ fn tags() {
     for (label, keys, samples) in cases {
         let Cached { shield, calls, ask } = cached(&Workload::zipf(keys), None);
         let time = |drop_all: &dyn Fn()| {
-            Nanos::median((0..samples).map(|_| {
+            Nanos::typical((0..samples).map(|_| {
                 let (before, time) = (calls.count(), timed(drop_all));
                 ask_each(0..keys, &ask);
                 assert_eq!(calls.count() - before, keys, "an entry was served again");
@@ -118,7 +118,7 @@ fn gate() {
     let mut table = Table::new("The gate", header);
     for (label, ids) in [("100", 100), ("1,000,000", 1_000_000), ("10,000,000", 10_000_000)] {
         let known = KnownIds::<u64>::new(ids as usize);
-        let rebuild = Nanos::median((0..3).map(|_| timed(|| known.load(0..ids))));
+        let rebuild = Nanos::typical((0..4).map(|_| timed(|| known.load(0..ids))));
         let probe = |id: &dyn Fn(u64) -> u64| {
             let start = Instant::now();
             let passed = (0..PROBES).filter(|&n| known.may_contain(&black_box(id(n)))).count();

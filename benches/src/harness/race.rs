@@ -4,7 +4,7 @@ use std::{env, fmt, ops::Sub, str::FromStr, time::Duration};
 
 use super::{Contender, Threads};
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 41;
 const ROUND_MS: u64 = 15;
 
 /// A time for one operation.
@@ -16,10 +16,13 @@ impl Nanos {
         Self(total.as_nanos() as f64 / operations as f64)
     }
 
-    pub fn median(samples: impl IntoIterator<Item = Self>) -> Self {
+    /// The mean of the middle half. A shared machine flips between two speeds, and a median would
+    /// land on one or the other.
+    pub fn typical(samples: impl IntoIterator<Item = Self>) -> Self {
         let mut samples: Vec<_> = samples.into_iter().collect();
         samples.sort_by(|a, b| a.0.total_cmp(&b.0));
-        samples[samples.len() / 2]
+        let middle = &samples[samples.len() / 4..samples.len() - samples.len() / 4];
+        Self(middle.iter().map(|sample| sample.0).sum::<f64>() / middle.len() as f64)
     }
 
     /// This time as a multiple of `ours`, for a table.
@@ -52,7 +55,7 @@ impl fmt::Display for Nanos {
     }
 }
 
-/// Each contender's median, in the order of entry.
+/// Each contender's typical time, in the order of entry.
 #[derive(Clone, Debug)]
 pub struct Timings(pub Vec<(String, Nanos)>);
 
@@ -113,10 +116,10 @@ impl<'a> Race<'a> {
         };
         round();
         let rounds: Vec<_> = (0..setting("ROUNDS", ROUNDS)).map(|_| round()).collect();
-        let median = |(place, contender): (usize, &Contender)| {
-            (contender.name.clone(), Nanos::median(rounds.iter().map(|round| round[place])))
+        let typical = |(place, contender): (usize, &Contender)| {
+            (contender.name.clone(), Nanos::typical(rounds.iter().map(|round| round[place])))
         };
-        Timings(self.contenders.iter().enumerate().map(median).collect())
+        Timings(self.contenders.iter().enumerate().map(typical).collect())
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// `wrk` runs for whole seconds.
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 25;
 
 pub fn sockets() {
     let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
@@ -47,8 +47,8 @@ pub fn sockets() {
     let header = ["", "Requests a second", "Share of the constant's"];
     let mut table = Table::new("Hits over sockets, with `wrk`", header);
     for (place, &(name, _)) in servers.iter().enumerate() {
-        let each = Nanos::median(rounds.iter().map(|round| round[place]));
-        let share = 100.0 * Nanos::median(rounds.iter().map(|round| round[0])).0 / each.0;
+        let each = Nanos::typical(rounds.iter().map(|round| round[place]));
+        let share = 100.0 * Nanos::typical(rounds.iter().map(|round| round[0])).0 / each.0;
         table.row([name.into(), format!("{:.0}", 1e9 / each.0), format!("{share:.1}%")]);
         if name == OURS {
             Goal::AtLeast(95.0).judge(
