@@ -16,7 +16,7 @@ use crate::shield::Change;
 
 /// Changes that wait for their last pass.
 const BUDGET: usize = 1 << 18;
-/// Changes in one transaction that a fleet applies one by one, which takes it about a second.
+/// Changes in one transaction that a fleet applies one by one, which takes it about half a second.
 const LARGEST_TRANSACTION: usize = 1 << 15;
 /// What a step weighs besides its changes, counted in changes.
 const STEP_WEIGHT: usize = 4;
