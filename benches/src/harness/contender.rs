@@ -76,6 +76,7 @@ impl<'a> Contender<'a> {
         let runner = move |lane: Lane, first_turn, start: &Barrier, length| {
             RUNTIMES[lane.0].block_on(async {
                 let mut operation = prepare(lane);
+                let _inherited = inherited_blocks();
                 start.wait();
                 // The contender before this one has filled the CPU's caches with its own data.
                 let lead_in = repeat(&mut operation, first_turn, length).await.turns;
@@ -140,6 +141,14 @@ impl<'a> Contender<'a> {
         }
         Nanos::each(laps.iter().map(|lap| lap.elapsed).sum(), timed)
     }
+}
+
+/// A new thread frees a few blocks that its parent made, and glibc hands those out again first.
+/// They may share a cache line with the other thread's, so they are held out of use.
+fn inherited_blocks() -> Vec<Vec<u8>> {
+    const KEPT_OF_EACH_SIZE: usize = 7;
+    let sizes = (24..=1032).step_by(16);
+    sizes.flat_map(|size| [size; KEPT_OF_EACH_SIZE]).map(Vec::with_capacity).collect()
 }
 
 async fn repeat<Output>(
