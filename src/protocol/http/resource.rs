@@ -106,18 +106,16 @@ fn is_placeholder(segment: &str) -> bool {
     name.is_some_and(|name| name.chars().all(|it| it.is_ascii_alphabetic() || "_*".contains(it)))
 }
 
-fn bad_target(text: &str, expected: &'static str) -> InvalidateError {
+fn bad_target(text: &str) -> InvalidateError {
     // The query may hold a credential.
     let target = text.split('?').next().unwrap_or_default().to_owned();
-    InvalidateError::BadTarget { target, expected }
+    InvalidateError::BadTarget { target, expected: "a path that starts with `/`, or a whole URL" }
 }
-
-const A_PATH: &str = "a path that starts with `/`, or a whole URL";
 
 impl Target<Http> for &Uri {
     fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
         if !self.path().starts_with('/') {
-            return Err(bad_target(&self.to_string(), A_PATH));
+            return Err(bad_target(&self.to_string()));
         }
         Ok(http.naming.resource(self))
     }
@@ -125,7 +123,7 @@ impl Target<Http> for &Uri {
 
 impl Target<Http> for &str {
     fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
-        let uri = parse(self.as_bytes()).ok_or_else(|| bad_target(self, A_PATH))?;
+        let uri = parse(self.as_bytes()).ok_or_else(|| bad_target(self))?;
         // No error, since a real name may look like this too.
         if uri.path().split('/').any(is_placeholder) {
             tracing::warn!("a target looks like a route's pattern, but names only that one path");
