@@ -20,6 +20,13 @@ async fn newcomer(server: &Server, origin: &Origin, scanned: &KnownIds<u64>) -> 
     gated(&Node::join(steady(open(&server.url())), origin).await, origin, scanned)
 }
 
+async fn announce_id_0_and_lose_its_entry(writer: &Node, server: &Server) {
+    for id in 0..2 {
+        soon(writer.shield.announce(&*format!("/{id}"), id)).await.unwrap();
+    }
+    server.run(&format!("XTRIM {LOG} MAXLEN 1"));
+}
+
 #[tokio::test]
 async fn a_node_that_joins_learns_of_ids_announced_since_its_scan() {
     let (server, origin, [writer]) = fleet().await;
@@ -37,10 +44,7 @@ async fn a_node_that_joins_learns_of_ids_announced_since_its_scan() {
 async fn a_node_that_joins_opens_its_gate_if_recent_entries_are_gone() {
     let (server, origin, [writer]) = fleet().await;
     let scanned = no_ids();
-    for id in 0..2 {
-        soon(writer.shield.announce(&*format!("/{id}"), id)).await.unwrap();
-    }
-    server.run(&format!("XTRIM {LOG} MAXLEN 1"));
+    announce_id_0_and_lose_its_entry(&writer, &server).await;
     assert_eq!(newcomer(&server, &origin, &scanned).await.get("/0").await.status, 200);
 }
 
@@ -48,10 +52,7 @@ async fn a_node_that_joins_opens_its_gate_if_recent_entries_are_gone() {
 async fn a_gate_that_is_made_before_the_node_joins_opens_too() {
     let (server, origin, [writer]) = fleet().await;
     let scanned = no_ids();
-    for id in 0..2 {
-        soon(writer.shield.announce(&*format!("/{id}"), id)).await.unwrap();
-    }
-    server.run(&format!("XTRIM {LOG} MAXLEN 1"));
+    announce_id_0_and_lose_its_entry(&writer, &server).await;
     let shield = shield(steady(open(&server.url())));
     let newcomer = gated(&Node::new(&shield, origin.service()), &origin, &scanned);
     soon(shield.joined()).await.unwrap();
