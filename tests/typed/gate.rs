@@ -309,5 +309,5 @@ fn stats_count_each_id_once_and_show_the_size_of_the_filter() {
     [3, 4, 5, 5].iter().for_each(|id| known.insert(id));
     let stats = known.stats();
     assert_eq!(stats.ids, 5);
-    assert_eq!(format!("{:.1} MiB", stats.bytes as f64 / 1024.0 / 1024.0), "2.3 MiB");
+    assert_eq!(format!("{:.1} MiB", stats.bytes as f64 / 1024.0 / 1024.0), "2.4 MiB");
 }

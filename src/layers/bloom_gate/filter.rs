@@ -8,6 +8,7 @@ use std::{
 use bloomfilter::Bloom;
 use foldhash::fast::RandomState;
 
+use super::sieve::{PASS_RATE, Sieve};
 use crate::shield::Fingerprint;
 
 /// Fresh ids are folded into the bits, which means copying them, once there are this many...
@@ -26,8 +27,8 @@ pub(super) struct Sizing {
 /// the rate of the whole stays under twice the one asked for.
 #[derive(Clone)]
 pub(super) struct Bits {
-    full: Vec<Arc<Bloom<Fingerprint>>>,
-    filling: Bloom<Fingerprint>,
+    full: Vec<Arc<Part>>,
+    filling: Part,
     sizing: Sizing,
     room: usize,
     ids: usize,
@@ -37,7 +38,7 @@ impl Bits {
     pub(super) fn new(sizing: Sizing) -> Result<Self, &'static str> {
         Ok(Self {
             full: Vec::new(),
-            filling: bloom(sizing)?,
+            filling: Part::new(sizing)?,
             sizing,
             room: sizing.capacity,
             ids: 0,
@@ -48,7 +49,7 @@ impl Bits {
         if self.room == 0 && !self.contains(id) {
             self.grow();
         }
-        if !self.full.iter().any(|part| part.check(&id)) && !self.filling.check_and_set(&id) {
+        if !self.full.iter().any(|part| part.contains(id)) && !self.filling.insert(id) {
             self.room = self.room.saturating_sub(1);
             self.ids += 1;
         }
@@ -59,7 +60,7 @@ impl Bits {
         let false_positive_rate = (false_positive_rate / 2.0).max(f64::MIN_POSITIVE);
         let sizing = Sizing { capacity: capacity.saturating_mul(2), false_positive_rate, seed };
         // An overfull part only admits too much.
-        if let Ok(next) = bloom(sizing) {
+        if let Ok(next) = Part::new(sizing) {
             self.full.push(Arc::new(std::mem::replace(&mut self.filling, next)));
             (self.sizing, self.room) = (sizing, sizing.capacity);
         }
@@ -67,14 +68,40 @@ impl Bits {
 
     #[inline]
     fn contains(&self, id: Fingerprint) -> bool {
-        self.filling.check(&id) || self.full.iter().any(|part| part.check(&id))
+        self.filling.contains(id) || self.full.iter().any(|part| part.contains(id))
     }
 }
 
-fn bloom(sizing: Sizing) -> Result<Bloom<Fingerprint>, &'static str> {
-    let mut random = fastrand::Rng::with_seed(sizing.seed);
-    let seed = array::from_fn(|_| random.u8(..));
-    Bloom::new_for_fp_rate_with_seed(sizing.capacity, sizing.false_positive_rate, &seed)
+/// An id must pass both filters, so the Bloom filter is smaller by what the sieve does for it.
+#[derive(Clone)]
+struct Part {
+    sieve: Option<Sieve>,
+    bloom: Bloom<Fingerprint>,
+}
+
+impl Part {
+    fn new(Sizing { capacity, false_positive_rate, seed }: Sizing) -> Result<Self, &'static str> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let is_sieved = false_positive_rate < PASS_RATE / 2.0;
+        let rate = if is_sieved { false_positive_rate / PASS_RATE } else { false_positive_rate };
+        let keys = array::from_fn(|_| random.u8(..));
+        let bloom = Bloom::new_for_fp_rate_with_seed(capacity, rate, &keys)?;
+        Ok(Self { sieve: is_sieved.then(|| Sieve::new(capacity, random.u64(..))), bloom })
+    }
+
+    /// Returns whether it had the id already.
+    fn insert(&mut self, id: Fingerprint) -> bool {
+        self.sieve.as_mut().is_none_or(|sieve| sieve.insert(id)) & self.bloom.check_and_set(&id)
+    }
+
+    #[inline]
+    fn contains(&self, id: Fingerprint) -> bool {
+        self.sieve.as_ref().is_none_or(|sieve| sieve.passes(id)) && self.bloom.check(&id)
+    }
+
+    fn bytes(&self) -> usize {
+        self.sieve.as_ref().map_or(0, Sieve::bytes) + self.bloom.as_slice().len()
+    }
 }
 
 /// Bits that no longer change, and the ids added since.
@@ -120,7 +147,6 @@ impl Filter {
 
     pub(super) fn bytes(&self) -> usize {
         let parts = self.bits.full.iter().map(|part| &**part).chain([&self.bits.filling]);
-        parts.map(|part| part.as_slice().len()).sum::<usize>()
-            + self.fresh_ids() * 4 * size_of::<Fingerprint>()
+        parts.map(Part::bytes).sum::<usize>() + self.fresh_ids() * 4 * size_of::<Fingerprint>()
     }
 }

@@ -23,7 +23,7 @@ const DEFAULT_FALSE_POSITIVE_RATE: f64 = 0.0001;
 /// The least time between two rebuilds, and the first wait after a failed one.
 const REBUILD_PAUSE: Duration = Duration::from_secs(1);
 
-/// The ids that exist, as a Bloom filter: about 2.3 MiB for a million.
+/// The ids that exist, as a Bloom filter: about 2.4 MiB for a million.
 ///
 /// It lets every id through until it is first loaded. Reads never wait, and a load loses no insert
 /// made while it ran or in the minute before. Clones share the set.

@@ -3,6 +3,7 @@
 mod filter;
 mod id_set;
 mod known_ids;
+mod sieve;
 mod stage;
 
 use std::time::Duration;

@@ -1,0 +1,71 @@
+//! A coarse filter before the Bloom filter, which turns most missing ids away in one read.
+
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+
+use crate::shield::Fingerprint;
+
+const IDS_PER_WORD: usize = 8;
+const BITS_PER_ID: u32 = 4;
+/// The share of missing ids that pass when it is full.
+pub(super) const PASS_RATE: f64 = 0.033;
+
+/// A Bloom filter in which all of an id's bits lie in one word.
+#[derive(Clone)]
+pub(super) struct Sieve {
+    words: Box<[u64]>,
+    hasher: FixedState,
+}
+
+impl Sieve {
+    pub(super) fn new(capacity: usize, seed: u64) -> Self {
+        let words = vec![0; capacity.div_ceil(IDS_PER_WORD).max(1)].into();
+        Self { words, hasher: FixedState::with_seed(seed) }
+    }
+
+    /// Returns whether the id passed already.
+    pub(super) fn insert(&mut self, id: Fingerprint) -> bool {
+        let (word, bits) = self.place(id);
+        let before = self.words[word];
+        self.words[word] |= bits;
+        before & bits == bits
+    }
+
+    #[inline]
+    pub(super) fn passes(&self, id: Fingerprint) -> bool {
+        let (word, bits) = self.place(id);
+        self.words[word] & bits == bits
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(&*self.words)
+    }
+
+    /// The high bits of the hash pick the word, and the low ones the bits in it.
+    #[inline]
+    fn place(&self, id: Fingerprint) -> (usize, u64) {
+        let hash = self.hasher.hash_one(id);
+        let word = (u128::from(hash) * self.words.len() as u128) >> u64::BITS;
+        let bits = (0..BITS_PER_ID).fold(0, |bits, nth| bits | 1 << (hash >> (6 * nth) & 63));
+        (word as usize, bits)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_sieve_passes_its_own_ids_and_the_stated_share_of_others() {
+        const IDS: u64 = 100_000;
+        for (seed, step) in [(1, 1), (2, 1000), (3, 1 << 22), (4, 1 << 40)] {
+            let ids = |from| (from..from + IDS).map(|id| Fingerprint(id * step));
+            let mut sieve = Sieve::new(IDS as usize, seed);
+            ids(0).for_each(|id| _ = sieve.insert(id));
+            assert!(ids(0).all(|id| sieve.passes(id)));
+            let share = ids(IDS).filter(|&id| sieve.passes(id)).count() as f64 / IDS as f64;
+            assert!((0.9..1.1).contains(&(share / PASS_RATE)), "{share} in steps of {step}");
+        }
+    }
+}
