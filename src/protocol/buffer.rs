@@ -31,7 +31,7 @@ pub(crate) async fn buffer<B: http_body::Body<Data = Bytes>>(
         return Buffered::Unfinished(Body::untouched(body), Unkept::TooLarge);
     }
     let mut body = Box::pin(body);
-    let mut read = Vec::with_capacity(promised as usize);
+    let mut read = Vec::new();
     let mut deadline = None;
     let trailers = loop {
         if body.is_end_stream() {
@@ -55,6 +55,11 @@ pub(crate) async fn buffer<B: http_body::Body<Data = Bytes>>(
             Ok(data) if read.len() + data.len() > limit => {
                 let read = if read.is_empty() { data } else { [&read[..], &data].concat().into() };
                 return Buffered::Unfinished(Body::resumed(read, body), Unkept::TooLarge);
+            }
+            // A buffer that nobody else holds is taken over, and later cut to size.
+            Ok(data) if read.is_empty() => {
+                read = data.into();
+                read.reserve_exact((promised as usize).saturating_sub(read.len()));
             }
             Ok(data) => read.extend_from_slice(&data),
             Err(frame) => break frame.into_trailers().ok(),

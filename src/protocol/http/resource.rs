@@ -19,8 +19,11 @@ pub(super) struct Naming {
 
 impl Naming {
     pub(super) fn resource(&self, uri: &Uri) -> Digest {
-        let mut name = normal_path(segments(uri.path()));
-        let mut ids = self.ids(uri);
+        let (path, mut ids) = (uri.path(), self.ids(uri));
+        if ids.is_empty() && self.aliases.is_empty() && is_plainly_normal(path) {
+            return Digest::of_resource(path.as_bytes());
+        }
+        let mut name = normal_path(segments(path));
         ids.sort();
         for (place, (param, value)) in ids.into_iter().enumerate() {
             name.extend([if place == 0 { "?" } else { "&" }, &param, "=", &value]);
@@ -50,6 +53,12 @@ impl Naming {
         let name = self.aliases.iter().fold(name, |name, alias| alias(&name).unwrap_or(name));
         Digest::of_resource(name.as_bytes())
     }
+}
+
+/// Whether a path has nothing to decode or resolve, as most don't.
+fn is_plainly_normal(path: &str) -> bool {
+    let needs_work = |pair: &[u8]| matches!(pair, b"//" | b"/." | [_, b'%']);
+    path.starts_with('/') && !path.ends_with('/') && !path.as_bytes().windows(2).any(needs_work)
 }
 
 type Segments<T> = SmallVec<[T; 8]>;
@@ -141,5 +150,22 @@ impl Target<Http> for &String {
 impl Target<Http> for String {
     fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
         self.as_str().name_in(http)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plainly_normal_path_is_one_that_the_normaliser_leaves_alone() {
+        let pieces = ["", "/", ".", "a", "é", "%", "%2e", "%41"];
+        let mut random = fastrand::Rng::with_seed(1);
+        let path = |_| (0..6).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
+        let plain: Vec<_> = (0..50_000).map(path).filter(|it| is_plainly_normal(it)).collect();
+        assert!(plain.len() > 100);
+        for path in plain {
+            assert_eq!(normal_path(segments(&path)), path);
+        }
     }
 }
