@@ -14,31 +14,46 @@ use pin_project_lite::pin_project;
 pin_project! {
     /// The body of a shielded response: the inner service's own, or a stored one.
     pub struct Body<B: http_body::Body> {
-        // Sent before the rest.
-        first: Bytes,
         #[pin]
-        rest: Rest<B>,
+        source: Source<B>,
     }
 }
 
+// The rare case is boxed, since a response is moved many times on its way out.
 pin_project! {
-    #[project = RestProjection]
-    enum Rest<B: http_body::Body> {
+    #[project = SourceProjection]
+    enum Source<B: http_body::Body> {
+        Whole { data: Bytes },
         Untouched { #[pin] body: B },
-        Resumed { body: Pin<Box<B>> },
-        Last { frame: Option<Box<Result<HeaderMap, B::Error>>> },
+        Spliced { splice: Box<Splice<B>> },
     }
 }
+
+/// Bytes that have been read, and what follows them.
+struct Splice<B: http_body::Body> {
+    first: Bytes,
+    rest: Rest<B>,
+}
+
+enum Rest<B: http_body::Body> {
+    Unread(Pin<Box<B>>),
+    Last(Option<Result<HeaderMap, B::Error>>),
+}
+
+type Next<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
 
 impl<B: http_body::Body> Body<B> {
     #[inline]
     pub(crate) fn untouched(body: B) -> Self {
-        Self { first: Bytes::new(), rest: Rest::Untouched { body } }
+        Self { source: Source::Untouched { body } }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn whole(data: Bytes, trailers: Option<HeaderMap>) -> Self {
-        Self { first: data, rest: Rest::Last { frame: trailers.map(|it| Box::new(Ok(it))) } }
+        match trailers {
+            Some(trailers) => Self::spliced(data, Rest::Last(Some(Ok(trailers)))),
+            None => Self { source: Source::Whole { data } },
+        }
     }
 
     #[inline]
@@ -47,11 +62,15 @@ impl<B: http_body::Body> Body<B> {
     }
 
     pub(crate) fn resumed(read: Bytes, body: Pin<Box<B>>) -> Self {
-        Self { first: read, rest: Rest::Resumed { body } }
+        Self::spliced(read, Rest::Unread(body))
     }
 
     pub(crate) fn broken(read: Bytes, error: B::Error) -> Self {
-        Self { first: read, rest: Rest::Last { frame: Some(Box::new(Err(error))) } }
+        Self::spliced(read, Rest::Last(Some(Err(error))))
+    }
+
+    fn spliced(first: Bytes, rest: Rest<B>) -> Self {
+        Self { source: Source::Spliced { splice: Box::new(Splice { first, rest }) } }
     }
 }
 
@@ -60,41 +79,62 @@ impl<B: http_body::Body<Data = Bytes>> http_body::Body for Body<B> {
     type Error = B::Error;
 
     #[inline]
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let this = self.project();
-        if !this.first.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(mem::take(this.first)))));
-        }
-        match this.rest.project() {
-            RestProjection::Untouched { body } => body.poll_frame(cx),
-            RestProjection::Resumed { body } => body.as_mut().poll_frame(cx),
-            RestProjection::Last { frame } => {
-                Poll::Ready(frame.take().map(|last| last.map(Frame::trailers)))
-            }
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Next<B::Error> {
+        match self.project().source.project() {
+            SourceProjection::Whole { data } if data.is_empty() => Poll::Ready(None),
+            SourceProjection::Whole { data } => take(data),
+            SourceProjection::Untouched { body } => body.poll_frame(cx),
+            SourceProjection::Spliced { splice } => splice.poll_frame(cx),
         }
     }
 
     #[inline]
     fn is_end_stream(&self) -> bool {
-        self.first.is_empty()
-            && match &self.rest {
-                Rest::Untouched { body } => body.is_end_stream(),
-                Rest::Resumed { body } => body.is_end_stream(),
-                Rest::Last { frame } => frame.is_none(),
-            }
+        match &self.source {
+            Source::Whole { data } => data.is_empty(),
+            Source::Untouched { body } => body.is_end_stream(),
+            Source::Spliced { splice } => splice.is_end_stream(),
+        }
     }
 
     #[inline]
     fn size_hint(&self) -> SizeHint {
+        match &self.source {
+            Source::Whole { data } => SizeHint::with_exact(data.len() as u64),
+            Source::Untouched { body } => body.size_hint(),
+            Source::Spliced { splice } => splice.size_hint(),
+        }
+    }
+}
+
+#[inline]
+fn take<E>(data: &mut Bytes) -> Next<E> {
+    Poll::Ready(Some(Ok(Frame::data(mem::take(data)))))
+}
+
+impl<B: http_body::Body<Data = Bytes>> Splice<B> {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Next<B::Error> {
+        match &mut self.rest {
+            _ if !self.first.is_empty() => take(&mut self.first),
+            Rest::Unread(body) => body.as_mut().poll_frame(cx),
+            Rest::Last(frame) => Poll::Ready(frame.take().map(|last| last.map(Frame::trailers))),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.first.is_empty()
+            && match &self.rest {
+                Rest::Unread(body) => body.is_end_stream(),
+                Rest::Last(frame) => frame.is_none(),
+            }
+    }
+
+    fn size_hint(&self) -> SizeHint {
         let rest = match &self.rest {
-            Rest::Untouched { body } => return body.size_hint(),
-            Rest::Resumed { body } => body.size_hint(),
-            Rest::Last { frame: None } => SizeHint::with_exact(0),
+            Rest::Unread(body) => body.size_hint(),
+            Rest::Last(None) => SizeHint::with_exact(0),
             // Told an exact length, a server would stop before the trailers or the error.
-            Rest::Last { frame: Some(_) } => SizeHint::new(),
+            Rest::Last(Some(_)) => SizeHint::new(),
         };
         let first = self.first.len() as u64;
         let mut hint = SizeHint::new();

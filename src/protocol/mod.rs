@@ -251,7 +251,9 @@ pub enum Intent {
     Other,
 }
 
+/// Its tag lies apart, so that a request is moved in one piece.
 #[allow(missing_debug_implementations)]
+#[repr(u64)]
 pub enum Arrival<Held> {
     Whole(Held),
     Pending(BoxFuture<'static, Held>),

@@ -157,8 +157,8 @@ fn header_map(fields: Fields<'_, &[u8]>) -> Option<HeaderMap> {
 fn encode_http(answer: &HttpAnswer) -> Option<Vec<u8>> {
     let (headers, selector) = (answer.origin_headers(), answer.envelope.selector.as_deref());
     let wire: Wire<'_, Binary<'_>> = (
-        answer.envelope.status.as_u16(),
-        VERSIONS.iter().position(|&version| version == answer.envelope.version)?,
+        answer.status().as_u16(),
+        VERSIONS.iter().position(|&version| version == answer.envelope.head.version)?,
         fields(&headers),
         Binary(answer.body()),
         answer.envelope.trailers.as_ref().map(fields),

@@ -9,12 +9,12 @@ use crate::{
     Bypass, Shield,
     protocol::http::{
         headers::{Role, role},
-        key::{HeaderList, KeyWriter},
+        key_writer::{HeaderList, KeyWriter},
     },
 };
 
 /// Writes the partition into the key, or returns false if the request has none.
-pub(super) type Partition = dyn Fn(&Request, &mut KeyWriter) -> bool + Send + Sync;
+pub(super) type Partition = dyn Fn(&Request, &mut KeyWriter<'_>) -> bool + Send + Sync;
 
 impl Shield<Grpc> {
     /// A handle on the same store and invalidation that caches apart for each partition, such as
@@ -58,7 +58,11 @@ impl Grpc {
     }
 
     #[inline]
-    pub(super) fn write_key(&self, request: &Request, key: &mut KeyWriter) -> Result<(), Bypass> {
+    pub(super) fn write_key(
+        &self,
+        request: &Request,
+        key: &mut KeyWriter<'_>,
+    ) -> Result<(), Bypass> {
         let method = self.method_of(request).filter(|_| request.parts.method == Method::POST);
         let method = method.ok_or(Bypass::Method)?;
         // No invalidation could find the answer to a message that can't be read.

@@ -43,7 +43,8 @@ use super::{
     Verdict,
     http::{
         cache_status,
-        key::{KeyWriter, differences, family},
+        key::{differences, family},
+        key_writer::KeyWriter,
     },
 };
 use crate::{Bypass, Error, ErrorKind, ShieldService, shield::Digest};

@@ -12,7 +12,7 @@ use super::{
     Head, cache_status, conditional,
     envelope::{Room, Selector, SharedEnvelope},
     headers::put,
-    hot_body, key,
+    hot_body,
 };
 use crate::protocol::{Body, Note};
 
@@ -39,12 +39,12 @@ impl HttpAnswer {
 
     /// The response's status.
     pub fn status(&self) -> StatusCode {
-        self.envelope.status
+        self.envelope.head.status
     }
 
     /// The first value of one of the response's headers.
     pub fn header(&self, name: impl header::AsHeaderName) -> Option<&HeaderValue> {
-        self.envelope.headers.get(name)
+        self.envelope.head.headers.get(name)
     }
 
     /// The response's whole body.
@@ -54,7 +54,7 @@ impl HttpAnswer {
 
     /// The headers as the origin gave them, less those that are never replayed.
     pub(crate) fn origin_headers(&self) -> HeaderMap {
-        let mut headers = HeaderMap::clone(&self.envelope.headers);
+        let mut headers = HeaderMap::clone(&self.envelope.head.headers);
         if self.envelope.age.is_zero() {
             headers.remove(AGE);
         }
@@ -66,12 +66,12 @@ impl HttpAnswer {
         headers
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn fits(&self, caller: Head<'_>) -> bool {
-        self.envelope
-            .selector
-            .as_ref()
-            .is_none_or(|it| key::selection(caller, &it.names) == it.values)
+        match &self.envelope.selector {
+            Some(selector) => selector.selects(caller),
+            None => true,
+        }
     }
 
     /// The whole response, whoever asks.
@@ -82,57 +82,71 @@ impl HttpAnswer {
         note: Option<Note>,
         room: Room,
     ) -> Response<Body<B>> {
-        let headers = match note {
-            Some(note) => self.annotated_headers(age, note, room),
-            None => self.origin_headers(),
-        };
-        let mut response =
-            Response::new(Body::whole(hot_body::clone(&self.body), self.envelope.trailers.clone()));
-        *response.status_mut() = self.envelope.status;
-        *response.version_mut() = self.envelope.version;
-        *response.headers_mut() = headers;
-        response
+        let body = hot_body::clone(&self.body);
+        let mut head = self.envelope.copy_head(room);
+        if let Some(value) = head.headers.values_mut().nth(self.envelope.place_of_age) {
+            *value = cache_status::seconds(self.envelope.age + age);
+        }
+        if !note.is_some_and(cache_status::is_plain_hit) {
+            self.reword(&mut head.headers, note);
+        }
+        Response::from_parts(head, Body::whole(body, self.envelope.trailers.clone()))
     }
 
-    #[inline(always)]
-    fn annotated_headers(&self, age: Duration, note: Note, room: Room) -> HeaderMap {
-        let mut headers = self.envelope.copy_headers(room);
-        let age = self.envelope.age + age;
-        if age.as_secs() != self.envelope.age.as_secs()
-            && let Some(value) = headers.get_mut(AGE)
-        {
-            *value = cache_status::seconds(age);
+    #[cold]
+    fn reword(&self, headers: &mut HeaderMap, note: Option<Note>) {
+        match note {
+            None => *headers = self.origin_headers(),
+            Some(note) => {
+                if let Ok(header::Entry::Occupied(mut members)) = headers.try_entry(CACHE_STATUS)
+                    && let Some(ours) = members.iter_mut().last()
+                {
+                    *ours = cache_status::value(note);
+                }
+            }
         }
-        if !cache_status::is_plain_hit(note)
-            && let Ok(header::Entry::Occupied(mut members)) = headers.try_entry(CACHE_STATUS)
-            && let Some(ours) = members.iter_mut().last()
-        {
-            *ours = cache_status::value(note);
-        }
-        headers
     }
 
     /// The response in the form that this caller asked for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn replay_for<B: http_body::Body>(
         &self,
         caller: Head<'_>,
         age: Duration,
         note: Option<Note>,
     ) -> Response<Body<B>> {
-        let room = if caller.is_routed() { Room::ForLength } else { Room::None };
-        let mut response = self.replay(age, note, room);
-        if self.envelope.has_validator
-            && conditional::is_unmodified(caller.headers(), &self.envelope.headers)
-        {
-            conditional::make_not_modified(&mut response);
-        } else if caller.method() == Method::HEAD {
-            *response.body_mut() = Body::empty();
-            if self.envelope.status != StatusCode::NO_CONTENT {
-                let _ = response
-                    .headers_mut()
-                    .try_insert(header::CONTENT_LENGTH, self.body.len().into());
-            }
+        let is_unmodified = self.envelope.has_validator
+            && conditional::is_unmodified(caller.headers(), &self.envelope.head.headers);
+        if is_unmodified {
+            return self.replay_not_modified(age, note);
+        }
+        if matches!(*caller.method(), Method::HEAD) {
+            return self.replay_head(age, note);
+        }
+        self.replay(age, note, if caller.is_routed() { Room::ForLength } else { Room::None })
+    }
+
+    #[inline(never)]
+    fn replay_not_modified<B: http_body::Body>(
+        &self,
+        age: Duration,
+        note: Option<Note>,
+    ) -> Response<Body<B>> {
+        let mut response = self.replay(age, note, Room::None);
+        conditional::make_not_modified(&mut response);
+        response
+    }
+
+    #[inline(never)]
+    fn replay_head<B: http_body::Body>(
+        &self,
+        age: Duration,
+        note: Option<Note>,
+    ) -> Response<Body<B>> {
+        let mut response = self.replay::<B>(age, note, Room::ForLength).map(|_| Body::empty());
+        if self.status() != StatusCode::NO_CONTENT {
+            let length = self.body.len().into();
+            let _ = response.headers_mut().try_insert(header::CONTENT_LENGTH, length);
         }
         response
     }
@@ -140,6 +154,6 @@ impl HttpAnswer {
 
 impl fmt::Debug for HttpAnswer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HttpAnswer").field("status", &self.envelope.status).finish_non_exhaustive()
+        f.debug_struct("HttpAnswer").field("status", &self.status()).finish_non_exhaustive()
     }
 }

@@ -60,14 +60,12 @@ fn member(outcome: Outcome) -> String {
 /// Whole seconds, as `Age` and `Retry-After` want them.
 #[inline]
 pub(crate) fn seconds(span: Duration) -> HeaderValue {
-    const WIDTH: usize = 4;
-    static NUMBERS: LazyLock<String> =
-        LazyLock::new(|| (0..=3600).map(|number| format!("{number:<WIDTH$}")).collect());
+    static TEXT: LazyLock<String> =
+        LazyLock::new(|| (0..=3600).map(|number| format!("{number} ")).collect());
+    static NUMBERS: LazyLock<Vec<&str>> = LazyLock::new(|| TEXT.split_whitespace().collect());
 
     let seconds = span.as_secs();
-    let digits = seconds.checked_ilog10().unwrap_or(0) as usize + 1;
-    let start = usize::try_from(seconds).ok().and_then(|seconds| seconds.checked_mul(WIDTH));
-    match start.and_then(|start| NUMBERS.get(start..)?.get(..digits)) {
+    match usize::try_from(seconds).ok().and_then(|seconds| NUMBERS.get(seconds)) {
         Some(number) => HeaderValue::from_static(number),
         None => seconds.into(),
     }

@@ -7,20 +7,22 @@ use std::{
 };
 
 use http::{
-    HeaderMap, HeaderName, HeaderValue, StatusCode, Version,
+    HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Version,
     header::{AGE, CACHE_STATUS, CONTENT_TYPE},
+    response::Parts,
 };
 
 use super::{
-    cache_status, conditional,
+    Head, cache_status, conditional,
     headers::{self, COMMON_TYPES, put},
+    key,
 };
 
 pub(crate) struct Envelope {
-    pub(crate) status: StatusCode,
-    pub(crate) version: Version,
-    /// Ready for a hit in its first second: `Age` and `Cache-Status` come last.
-    pub(super) headers: HeaderMap,
+    /// Ready for a hit, but for the value of `Age`. The shield's `Cache-Status` comes last.
+    pub(crate) head: Parts,
+    /// Among the headers' values. Counting up to it is quicker than looking it up.
+    pub(super) place_of_age: usize,
     pub(crate) trailers: Option<HeaderMap>,
     /// How old the origin said it was.
     pub(crate) age: Duration,
@@ -32,6 +34,12 @@ pub(crate) struct Envelope {
 pub(crate) struct Selector {
     pub(crate) names: Vec<HeaderName>,
     pub(crate) values: Vec<u8>,
+}
+
+impl Selector {
+    pub(super) fn selects(&self, caller: Head<'_>) -> bool {
+        key::selection(caller, &self.names) == self.values
+    }
 }
 
 /// Most handlers set a content type and no more. Their answers share an envelope, which saves
@@ -77,27 +85,38 @@ impl Envelope {
         put(&mut headers, AGE, cache_status::seconds(age));
         put(&mut headers, CACHE_STATUS, cache_status::HIT);
         let has_validator = status == StatusCode::OK && conditional::has_validator(&headers);
-        Self { status, version, headers, trailers, age, selector, has_validator }
+        let place_of_age = headers.iter().take_while(|&(name, _)| name != AGE).count();
+        let mut head = Response::new(()).into_parts().0;
+        (head.status, head.version, head.headers) = (status, version, headers);
+        Self { head, place_of_age, trailers, age, selector, has_validator }
+    }
+
+    #[inline(always)]
+    pub(super) fn copy_head(&self, room: Room) -> Parts {
+        if room == Room::None || self.head.headers.len() > FEW_HEADERS {
+            return self.head.clone();
+        }
+        self.rebuild_head()
     }
 
     /// A clone has no room to spare, and growing it costs more than building a small map anew.
-    #[inline]
-    pub(super) fn copy_headers(&self, room: Room) -> HeaderMap {
-        if room == Room::None || self.headers.len() > FEW_HEADERS {
-            return self.headers.clone();
+    fn rebuild_head(&self) -> Parts {
+        let mut head = Response::new(()).into_parts().0;
+        (head.status, head.version) = (self.head.status, self.head.version);
+        head.headers.reserve(FEW_HEADERS + 1);
+        for (name, value) in &self.head.headers {
+            put(&mut head.headers, name.clone(), value.clone());
         }
-        let mut copy = HeaderMap::with_capacity(FEW_HEADERS + 1);
-        self.headers.iter().for_each(|(name, value)| put(&mut copy, name.clone(), value.clone()));
-        copy
+        head
     }
 
     fn has(&self, line: (StatusCode, Version), headers: &HeaderMap) -> bool {
         let is_same = |(ours, theirs): ((_, &HeaderValue), (_, &HeaderValue))| {
             ours == theirs && ours.1.is_sensitive() == theirs.1.is_sensitive()
         };
-        (self.status, self.version) == line
-            && self.headers.len() == headers.len() + ADDED
-            && self.headers.iter().zip(headers).all(is_same)
+        (self.head.status, self.head.version) == line
+            && self.head.headers.len() == headers.len() + ADDED
+            && self.head.headers.iter().zip(headers).all(is_same)
     }
 }
 

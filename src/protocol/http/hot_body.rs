@@ -3,6 +3,7 @@
 use std::{cell::RefCell, ptr};
 
 use bytes::Bytes;
+use thread_local::ThreadLocal;
 
 const HANDLES: usize = 8;
 /// One clone in this many gets a handle, so a body's chance of one is its share of the hits.
@@ -11,6 +12,8 @@ const SAMPLING: u32 = 512;
 const LARGEST: usize = 16 * 1024;
 
 /// Bodies behind a second reference count, which is this thread's alone.
+#[derive(Default)]
+#[repr(align(128))]
 struct Handles {
     bodies: [Bytes; HANDLES],
     clones: u32,
@@ -26,20 +29,23 @@ impl AsRef<[u8]> for Apart {
     }
 }
 
-thread_local! {
-    static OWN: RefCell<Handles> =
-        const { RefCell::new(Handles { bodies: [const { Bytes::new() }; HANDLES], clones: 0 }) };
+/// It lends a reference. A body that came out of a `thread_local!` closure would be copied twice.
+static OWN: ThreadLocal<RefCell<Handles>> = ThreadLocal::new();
+
+#[inline(always)]
+pub(super) fn clone(body: &Bytes) -> Bytes {
+    let mut own = OWN.get().unwrap_or_else(new_handles).try_borrow_mut();
+    own.as_mut().map_or(body, |own| own.stand_in_for(body)).clone()
 }
 
-#[inline]
-pub(super) fn clone(body: &Bytes) -> Bytes {
-    let own = OWN.try_with(|own| Some(own.try_borrow_mut().ok()?.clone_of(body)));
-    own.ok().flatten().unwrap_or_else(|| body.clone())
+#[cold]
+fn new_handles() -> &'static RefCell<Handles> {
+    OWN.get_or_default()
 }
 
 impl Handles {
-    #[inline]
-    fn clone_of(&mut self, body: &Bytes) -> Bytes {
+    #[inline(always)]
+    fn stand_in_for<'a>(&'a mut self, body: &'a Bytes) -> &'a Bytes {
         let handle = &mut self.bodies[(body.as_ptr().addr() >> 4) % HANDLES];
         self.clones = self.clones.wrapping_add(1);
         // The handle keeps its memory from being reused, so the same place means the same bytes.
@@ -47,7 +53,7 @@ impl Handles {
         if self.clones.is_multiple_of(SAMPLING) && !is_held && (1..=LARGEST).contains(&body.len()) {
             *handle = Bytes::from_owner(Apart(body.clone()));
         }
-        std::hint::select_unpredictable(is_held, &*handle, body).clone()
+        std::hint::select_unpredictable(is_held, &*handle, body)
     }
 }
 
@@ -60,7 +66,7 @@ mod tests {
         let body = Bytes::from(b"hot".to_vec());
         (0..SAMPLING).for_each(|_| drop(clone(&body)));
         let held = clone(&body);
-        OWN.with_borrow_mut(|own| own.bodies = Default::default());
+        new_handles().take();
         drop(body);
         // A plain clone would now be the last; one made from a handle never says so.
         assert!(!held.is_unique());

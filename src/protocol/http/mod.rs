@@ -10,6 +10,7 @@ mod head;
 pub(crate) mod headers;
 mod hot_body;
 pub(crate) mod key;
+pub(crate) mod key_writer;
 mod protocol;
 mod refusal;
 mod resource;

@@ -6,9 +6,7 @@ use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
 
 use super::{
-    Head, Http, HttpAnswer, cache_status, capture, conditional,
-    key::{self, KeyWriter},
-    refusal,
+    Head, Http, HttpAnswer, cache_status, capture, conditional, key, key_writer::KeyWriter, refusal,
 };
 use crate::{
     Bypass, Error, ErrorKind,
@@ -22,7 +20,7 @@ use crate::{
 type ShortInline = smallvec::SmallVec<[u8; 80]>;
 
 impl<'a> Caller<'a, Http> {
-    #[inline]
+    #[inline(always)]
     fn head(self) -> Head<'a> {
         match self {
             Self::Present(head) => head,
@@ -50,7 +48,7 @@ impl Protocol for Http {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn with_key<R>(
         &self,
         head: Head<'_>,
@@ -110,7 +108,7 @@ impl Protocol for Http {
         key::differences(a, b, blame);
     }
 
-    #[inline]
+    #[inline(always)]
     fn fits(answer: &HttpAnswer, caller: Caller<'_, Self>) -> bool {
         answer.fits(caller.head())
     }
@@ -182,7 +180,7 @@ where
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn replay(
         answer: &HttpAnswer,
         caller: Caller<'_, Self>,
