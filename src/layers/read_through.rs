@@ -106,7 +106,7 @@ impl<P: Protocol> ReadThrough<P> {
 
     fn refresh_at(&self, answer: &Answer<P>, term: Term) -> Instant {
         // A refresh inside the replica lag would only bring another answer that ends with it.
-        if self.refresh == Refresh::Off || answer.stamp.lag_ends == Some(term.until) {
+        if self.refresh == Refresh::Off || answer.stamp.lag_ends() == Some(term.until) {
             return term.until;
         }
         let life = term.until.duration_since(answer.born());
@@ -163,7 +163,7 @@ fn refresh_if_due<P: Protocol>(
     let stuck = call.hub().settings.stuck_after;
     if call.fills() && (now >= kept.refresh_at || turn.is_some()) && kept.claim_refresh(now, stuck)
     {
-        let fork = call.fork(Purpose::Refresh { newer_than: kept.answer.stamp.began });
+        let fork = call.fork(Purpose::Refresh { newer_than: kept.answer.stamp.began() });
         let refresh = then_release(onward.rerun(fork), kept.clone());
         call.hub().background.spawn(async move {
             let _ = timeout(stuck, refresh).await;

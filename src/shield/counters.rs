@@ -53,12 +53,18 @@ fn trace(outcome: Outcome) {
 }
 
 impl Counters {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count(&self, outcome: Outcome) {
         if LevelFilter::current() == LevelFilter::TRACE {
             trace(outcome);
         }
-        add(&self.stripes.get_or_default().outcomes[outcome.index()], 1);
+        let stripe = self.stripes.get().unwrap_or_else(|| self.new_stripe());
+        add(&stripe.outcomes[outcome.index()], 1);
+    }
+
+    #[cold]
+    fn new_stripe(&self) -> &Stripe {
+        self.stripes.get_or_default()
     }
 
     pub(crate) fn time_origin(&self, took: Duration) {

@@ -34,7 +34,8 @@ struct Apart(AtomicU64);
 
 #[derive(Default)]
 pub(super) struct Shard {
-    flags: HashMap<Digest, Weak<Flag>>,
+    /// By half of the digest, since every entry has a row here.
+    flags: HashMap<u64, Weak<Flag>>,
     /// The open write guards of each resource, with the ends of their leases.
     guards: HashMap<Digest, HashMap<GuardId, Instant>>,
     history: History,
@@ -42,18 +43,22 @@ pub(super) struct Shard {
 
 impl Shard {
     pub(super) fn forget_if_unused(&mut self, subject: Digest) {
-        if self.flags.get(&subject).is_some_and(|flag| flag.strong_count() == 0) {
-            self.flags.remove(&subject);
+        if self.flags.get(&subject.short()).is_some_and(|flag| flag.strong_count() == 0) {
+            self.flags.remove(&subject.short());
         }
     }
 
     fn flag(&mut self, subject: Digest, floor: Seq, home: &Arc<Mutex<Self>>) -> Arc<Flag> {
-        let slot = self.flags.entry(subject).or_default();
-        slot.upgrade().unwrap_or_else(|| {
-            let flag = Flag::live(subject, floor, Arc::clone(home));
-            *slot = Arc::downgrade(&flag);
-            flag
-        })
+        let row = self.flags.entry(subject.short()).or_default();
+        match row.upgrade() {
+            Some(flag) if flag.subject() == subject => return flag,
+            // Without its row it would hear of no change.
+            Some(displaced) => displaced.void(Seq::default()),
+            None => {}
+        }
+        let flag = Flag::live(subject, floor, Arc::clone(home));
+        *row = Arc::downgrade(&flag);
+        flag
     }
 
     /// Nothing was stored under a guard, so all that its lapse leaves to do is start the lag.
@@ -131,7 +136,7 @@ impl Ledger {
             let marks = subjects.map(|subject| self.home(subject).lock().history.of(subject));
             marks.filter_map(|mark| mark.lag_ends(began, lag)).min()
         });
-        Stamp { began, resource, tags: tags.iter().map(tag_flag).collect(), lag_ends }
+        Stamp::new(began, resource, tags.iter().map(tag_flag).collect(), lag_ends)
     }
 
     pub(crate) fn invalidate(&self, subject: Subject) {
@@ -142,7 +147,7 @@ impl Ledger {
         let mut shard = self.home(subject.digest()).lock();
         let Moment { seq, at } = self.tick();
         self.record(&mut shard, subject, Mark::expired(seq, at));
-        let flag = shard.flags.get(&subject.digest()).and_then(Weak::upgrade);
+        let flag = shard.flags.get(&subject.digest().short()).and_then(Weak::upgrade);
         // Dropping a live flag takes its shard's lock.
         drop(shard);
         if let Some(flag) = flag {
@@ -186,7 +191,8 @@ impl Ledger {
     fn void(&self, shard: &mut Shard, subject: Subject) {
         let Moment { seq, at } = self.tick();
         self.record(shard, subject, Mark::voided(seq, at));
-        if let Some(flag) = shard.flags.remove(&subject.digest()).and_then(|flag| flag.upgrade()) {
+        let row = shard.flags.remove(&subject.digest().short());
+        if let Some(flag) = row.and_then(|flag| flag.upgrade()) {
             flag.void(seq);
         }
         self.count_change();
@@ -212,6 +218,16 @@ mod tests {
         assert_eq!(ledger.home(resource).lock().flags.len(), 1);
         drop(flags);
         assert!(ledger.home(resource).lock().flags.is_empty());
+    }
+
+    #[test]
+    fn a_flag_that_loses_its_row_to_another_subject_is_void() {
+        let ledger = Ledger::new(None);
+        let [first, second] = [7, 7 | 1 << 64].map(|digest| ledger.resource_flag(Digest(digest)));
+        assert!(first.is_void() && !second.is_void());
+        drop(first);
+        ledger.invalidate(Subject::Resource(second.subject()));
+        assert!(second.is_void());
     }
 
     #[test]

@@ -215,7 +215,7 @@ impl<P: Protocol> Call<P> {
     }
 
     pub(crate) fn standing(&self, answer: &Answer<P>, now: Instant) -> Standing {
-        self.hub().trust.standing_for(self.started, answer.stamp.began, now)
+        self.hub().trust.standing_for(self.started, answer.stamp.began(), now)
     }
 
     /// Whether the fleet's state lets this call have an answer that it didn't load itself.

@@ -118,11 +118,11 @@ impl<P: Protocol> Stack<P> {
     }
 
     #[inline(always)]
-    pub(super) fn glance<'g>(
-        &self,
+    pub(super) fn glance<'g, 's>(
+        &'s self,
         head: P::Head<'_>,
         intent: Intent,
-        guard: &'g ReadGuard<'_>,
+        guard: &'g mut Option<ReadGuard<'s>>,
     ) -> Glance<'g, P> {
         // A layer further out needs to hear the whole story, which only the stages can tell.
         if intent == Intent::Write || relay::is_listening(self.shield.hub().id) {
@@ -142,7 +142,10 @@ impl<P: Protocol> Stack<P> {
                 #[inline(always)]
                 |key| {
                     let key = key.inspect_err(|&why| bypass = Some(why)).ok()?;
-                    self.hit(store.get(layer, key, store.hash(key), guard)?, head)
+                    self.hit(
+                        store.get(layer, key, store.hash(key), guard.insert(store.guard()))?,
+                        head,
+                    )
                 },
             );
             if let Some(hit) = hit {
@@ -178,5 +181,5 @@ fn by_the_exact_time<P: Protocol>(entry: &Entry<P>, trust: &Trust) -> Option<(Du
     let standing = trust.standing(entry.stamp.seq(), now);
     // Out of touch with its fleet, a node has no way to confirm, and keeps its speed.
     let will_do = standing == Standing::Confirmed || !trust.is_strict() && trust.has_lapsed(|| now);
-    (now < entry.refresh_at && will_do).then(|| (now - entry.stamp.began.at, standing))
+    (now < entry.refresh_at.into() && will_do).then(|| (now - entry.stamp.began().at, standing))
 }

@@ -30,9 +30,9 @@ pin_project! {
     }
 }
 
-/// An `Option` whose tag lies apart from its value. With the tag inside, the value is moved in
-/// pieces, and the processor stalls on reading them back.
-#[repr(u64)]
+/// An `Option` whose tag lies apart from its value, in a whole vector's width. Otherwise the value
+/// is moved in other pieces than it was written in, and the processor stalls.
+#[repr(u128)]
 enum Parcel<T> {
     Empty,
     Full(T),

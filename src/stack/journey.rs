@@ -142,7 +142,7 @@ async fn run<P: Protocol>(stack: &Arc<Stack<P>>, call: Call<P>) -> Reply<P> {
 fn conclude<P: Protocol>(shield: &Shield<P>, stub: &Stub<P>, reply: &Reply<P>) -> Option<Note> {
     let standing = match reply.answer() {
         Some(answer) if reply.outcome != Outcome::Loaded => {
-            shield.hub().trust.standing_for(stub.started, answer.stamp.began, Instant::now())
+            shield.hub().trust.standing_for(stub.started, answer.stamp.began(), Instant::now())
         }
         _ => stub.write.as_deref().and_then(Trip::write_standing).unwrap_or(Standing::Confirmed),
     };

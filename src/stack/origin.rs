@@ -48,7 +48,7 @@ fn first_hand<P: Protocol>(
         (Captured::Answer(capture), Some(ticket)) => {
             let mut stamp = call.hub().ledger.stamp(ticket.flag.clone(), began, &capture.tags);
             if let Some(source) = source {
-                stamp.derive_from(source);
+                stamp = stamp.derived_from(source);
             }
             Content::Answer(Answer::new(capture, class, stamp, took))
         }

@@ -5,7 +5,10 @@
 
 use std::{
     any::{Any, TypeId},
+    cell::Cell,
+    future::poll_fn,
     num::NonZeroU16,
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -23,6 +26,20 @@ use crate::{
 
 tokio::task_local! {
     static NEAREST: Arc<dyn Listener>;
+}
+
+thread_local! {
+    /// Whether [`NEAREST`] is set, which a hit can read in a fraction of the time.
+    static IS_SURROUNDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Puts back what [`IS_SURROUNDED`] was.
+struct Restore(bool);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        IS_SURROUNDED.set(self.0);
+    }
 }
 
 /// A relay of any protocol.
@@ -46,7 +63,7 @@ pub(super) struct Relay<P: Protocol> {
 
 pub(super) enum Sender<P: Protocol> {
     /// A layer, with what it hands to those further in.
-    Layer(Box<Handover<P>>),
+    Layer(Handover<P>),
     /// Code outside the stack, which wants to know how its request is served.
     Errand(Purpose),
 }
@@ -94,26 +111,33 @@ impl Witness {
 
     #[inline]
     pub(super) fn testify(self) {
-        let _ = NEAREST.try_with(|nearest| self.tell(nearest));
+        if IS_SURROUNDED.get() {
+            self.tell();
+        }
     }
 
     #[cold]
-    fn tell(self, nearest: &Arc<dyn Listener>) {
-        if let Some(listener) = find(nearest, self.shield) {
+    fn tell(self) {
+        if let Some(listener) = listener_for(self.shield) {
             listener.overhear(self);
         }
     }
 }
 
-fn find(nearest: &Arc<dyn Listener>, shield: ShieldId) -> Option<&Arc<dyn Listener>> {
-    std::iter::successors(Some(nearest), |listener| listener.link().previous.as_ref())
-        .find(|listener| listener.link().shield == shield)
+#[inline(never)]
+fn listener_for(shield: ShieldId) -> Option<Arc<dyn Listener>> {
+    let find = |nearest: &Arc<dyn Listener>| {
+        std::iter::successors(Some(nearest), |listener| listener.link().previous.as_ref())
+            .find(|listener| listener.link().shield == shield)
+            .cloned()
+    };
+    NEAREST.try_with(find).ok()?
 }
 
 /// Whether this task is inside a call to the shield.
 #[inline]
 pub(super) fn is_listening(shield: ShieldId) -> bool {
-    NEAREST.try_with(|nearest| find(nearest, shield).is_some()).unwrap_or(false)
+    IS_SURROUNDED.get() && listener_for(shield).is_some()
 }
 
 impl<P: Protocol> Relay<P> {
@@ -135,13 +159,11 @@ impl<P: Protocol> Relay<P> {
             ticket: call.ticket.clone(),
             visited: false.into(),
         };
-        Self::new(&call.shield, Sender::Layer(Box::new(handover)))
+        Self::new(&call.shield, Sender::Layer(handover))
     }
 
     pub(super) fn nearest(shield: &Shield<P>) -> Option<Arc<Self>> {
-        let id = shield.hub().id;
-        let listener = NEAREST.try_with(|nearest| find(nearest, id).cloned()).ok()??;
-        (listener as Arc<dyn Any + Send + Sync>).downcast().ok()
+        (listener_for(shield.hub().id)? as Arc<dyn Any + Send + Sync>).downcast().ok()
     }
 
     /// The nearest relay, if it is about this request.
@@ -156,7 +178,14 @@ impl<P: Protocol> Relay<P> {
         self: &Arc<Self>,
         work: F,
     ) -> impl Future<Output = F::Output> + use<F, P> {
-        NEAREST.scope(Arc::clone(self) as Arc<dyn Listener>, work)
+        NEAREST.scope(Arc::clone(self) as Arc<dyn Listener>, async {
+            let mut work = pin!(work);
+            poll_fn(|cx| {
+                let _outside = Restore(IS_SURROUNDED.replace(true));
+                work.as_mut().poll(cx)
+            })
+            .await
+        })
     }
 
     pub(super) fn handover(&self) -> Option<&Handover<P>> {

@@ -79,8 +79,8 @@ where
 {
     let (protocol, hub) = (stack.shield.protocol(), stack.shield.hub());
     let head = P::head(&held);
-    let (intent, guard) = (protocol.intent(head), stack.shield.core().store.guard());
-    let way = match stack.glance(head, intent, &guard) {
+    let (intent, mut guard) = (protocol.intent(head), None);
+    let way = match stack.glance(head, intent, &mut guard) {
         Glance::Hit(hit) => {
             let witness = hit.count(hub);
             return ResponseFuture::answered(Ok(hit.replay(head)), Some(witness));

@@ -35,7 +35,7 @@ impl<P: Protocol> Answer<P> {
 
     /// The start of its load, from which every deadline is counted.
     pub(crate) fn born(&self) -> Instant {
-        self.stamp.began.at
+        self.stamp.began().at
     }
 
     /// When a life of this length ends, or the replica lag if that is sooner.

@@ -1,23 +1,22 @@
 //! What stays in memory.
 //!
 //! A found answer starts in the nursery, a queue that admits all, so a newly hot key hits at once.
-//! From there it goes to moka, whose TinyLFU decides what is worth keeping. Once moka is full it is
-//! offered only what has been asked for twice, so a scan costs it nothing and flushes nothing.
+//! From there it goes to moka, which evicts what was used least recently. Once moka is full it is
+//! offered only what is more popular than its last victims, so a scan flushes nothing.
 
 use std::sync::{
     Arc,
     atomic::{AtomicU8, AtomicU64, Ordering},
 };
 
-use foldhash::quality::FixedState;
-use moka::{notification::RemovalCause, sync::Cache};
+use moka::{notification::RemovalCause, policy::EvictionPolicy, sync::Cache};
 use papaya::Guard;
 
 use super::{
     Entry,
-    doorkeeper::Doorkeeper,
-    key::Slot,
+    key::{BySlot, Slot},
     place::Place,
+    popularity::Popularity,
     queue::{Popped, Queue},
     slots::Slots,
 };
@@ -26,16 +25,20 @@ use crate::{protocol::Protocol, shield::Settings};
 /// The nursery's share of the found budget when moka is full.
 const NURSERY_SHARE: u64 = 32;
 /// moka evicts in batches. It is made to catch up when this share of its budget has come in.
-const OVERSHOOT: u64 = 64;
+const OVERSHOOT: u64 = 256;
+/// The share that counts requests.
+const POPULARITY_SHARE: u64 = 64;
+/// Seasons after which those counts are halved.
+const HALF_LIFE: u64 = 6;
 /// Items of litter that one new entry clears away, at most.
 const TIDIED: usize = 4;
 
 pub(super) struct Budgets<P: Protocol> {
     slots: Arc<Slots<P>>,
-    nursery: Arc<Queue>,
+    nursery: Queue,
     /// Holds only weights. The answers are in the slots.
-    main: Cache<Slot, u32, FixedState>,
-    doorkeeper: Doorkeeper,
+    main: Cache<Slot, u32, BySlot>,
+    popularity: Arc<Popularity>,
     absent: Queue,
     pinned: Queue,
     settings: Settings,
@@ -62,28 +65,30 @@ pub(crate) struct Usage {
 
 fn main_budget(settings: &Settings) -> u64 {
     let budget = settings.found_budget;
-    budget - budget / NURSERY_SHARE - budget / OVERSHOOT
+    budget - budget / NURSERY_SHARE - budget / POPULARITY_SHARE - budget / OVERSHOOT
 }
 
 impl<P: Protocol> Budgets<P> {
     pub(super) fn new(settings: &Settings, slots: &Arc<Slots<P>>) -> Self {
-        let nursery = Arc::<Queue>::default();
-        let (evicted_from, reprieved_to) = (Arc::clone(slots), Arc::clone(&nursery));
+        let popularity = Arc::new(Popularity::new(settings.found_budget / POPULARITY_SHARE));
+        let (evicted_from, judge) = (Arc::clone(slots), Arc::clone(&popularity));
         let main = Cache::builder()
             .max_capacity(main_budget(settings))
             .weigher(|_, &weight| weight)
-            .eviction_listener(move |slot: Arc<Slot>, _, cause| {
+            .eviction_policy(EvictionPolicy::lru())
+            .eviction_listener(move |slot: Arc<Slot>, weight, cause| {
                 if cause == RemovalCause::Size {
-                    evict(*slot, &evicted_from, &reprieved_to);
+                    judge.set_bar_by(*slot, weight);
+                    let guard = evicted_from.guard();
+                    evicted_from.remove_if(*slot, |entry| entry.place.is(Place::Main), &guard);
                 }
             })
-            // Slots are hashes under a secret seed already.
-            .build_with_hasher(FixedState::default());
+            .build_with_hasher(BySlot::default());
         Self {
             slots: Arc::clone(slots),
-            nursery,
+            nursery: Queue::default(),
             main,
-            doorkeeper: Doorkeeper::default(),
+            popularity,
             absent: Queue::default(),
             pinned: Queue::default(),
             settings: settings.clone(),
@@ -108,10 +113,7 @@ impl<P: Protocol> Budgets<P> {
                 queue.add(item, weight);
                 self.drain(place, queue, guard);
             }
-            None => {
-                self.offer(slot, weight, 1);
-                self.drain(Place::Nursery, &self.nursery, guard);
-            }
+            None => self.offer(slot, weight),
         }
     }
 
@@ -125,12 +127,21 @@ impl<P: Protocol> Budgets<P> {
         }
     }
 
-    /// moka's reads write shared state, so it hears only of an entry's first hits in each season.
-    /// That is all of them for the entries that it must choose between.
-    #[inline]
+    /// Only an entry's first hits in each season are counted, since counting writes shared state.
+    /// That is all of them for the entries that eviction must choose between.
+    #[inline(always)]
     pub(super) fn note_hit(&self, slot: Slot, entry: &Entry<P>) {
-        if entry.note_hit(self.season()) && entry.place.is(Place::Main) {
-            self.touch(slot);
+        if entry.has_hits_to_count(self.season()) {
+            self.count_hit(slot, entry);
+        }
+    }
+
+    #[cold]
+    fn count_hit(&self, slot: Slot, entry: &Entry<P>) {
+        entry.count_hit(self.season());
+        if entry.place.is(Place::Main) {
+            self.popularity.count(slot, 1);
+            self.main.get(&slot);
         }
     }
 
@@ -139,11 +150,6 @@ impl<P: Protocol> Budgets<P> {
     #[inline]
     pub(super) fn season(&self) -> u8 {
         self.season.0.load(Ordering::Relaxed)
-    }
-
-    #[inline(never)]
-    fn touch(&self, slot: Slot) {
-        self.main.get(&slot);
     }
 
     pub(super) fn usage(&self) -> Usage {
@@ -197,39 +203,60 @@ impl<P: Protocol> Budgets<P> {
         }
     }
 
-    /// Offers the oldest entry of a queue to moka if it deserves that, and otherwise drops it.
+    /// Drops the oldest entry of a queue, unless it has earned a place in moka or is in use.
     fn move_on(&self, slot: Slot, entry: &Entry<P>, guard: &impl Guard) {
         let (place, hits) = (entry.place.get(), entry.hits());
-        if place == Place::Nursery {
-            self.age(entry.weight);
-        }
-        let deserves = match place {
+        let next = match place {
             Place::Nursery => {
-                hits > 0
-                    || self.main_room() >= entry.weight.into()
-                    || self.doorkeeper.recognises(slot, || self.slots.len())
+                self.age(entry.weight);
+                self.next_place(slot, entry, 1 + hits)
             }
-            Place::Reprieved => hits > 0,
-            _ => false,
+            Place::Reprieved => self.next_place(slot, entry, hits),
+            _ => Place::Gone,
         };
-        if !deserves {
+        if next == Place::Gone {
             self.remove_if(slot, |it| std::ptr::eq(it, entry), guard);
-        } else if entry.place.change(place, Place::Main) {
-            self.nursery.subtract(entry.weight);
-            self.offer(slot, entry.weight, 1 + hits);
+        } else if entry.place.change(place, next) {
+            entry.forget_hits();
+            if next == Place::Main {
+                self.nursery.subtract(entry.weight);
+                self.offer(slot, entry.weight);
+            } else {
+                self.nursery.requeue((slot, entry.stamp.seq()));
+            }
+        }
+    }
+
+    /// Old favourites can keep a hot key out of moka for as long as their counts last, and a large
+    /// answer for ever. So an entry that has had hits goes round again, and stays while it gets more.
+    fn next_place(&self, slot: Slot, entry: &Entry<P>, new_requests: u8) -> Place {
+        let requests = self.popularity.count(slot, new_requests);
+        if self.main_room() >= entry.weight.into() {
+            // These will be the first victims.
+            self.popularity.set_bar_by(slot, entry.weight);
+            Place::Main
+        } else if self.popularity.clears_the_bar(requests, entry.weight) {
+            Place::Main
+        } else if entry.hits() > 0 {
+            Place::Reprieved
+        } else {
+            Place::Gone
         }
     }
 
     fn age(&self, weight: u32) {
-        let turnover = self.turnover.fetch_add(weight.into(), Ordering::Relaxed);
-        let season = (turnover / self.settings.found_budget) as u8;
-        if season != self.season() {
-            self.season.0.store(season, Ordering::Relaxed);
+        let before = self.turnover.fetch_add(weight.into(), Ordering::Relaxed);
+        let [was, season] =
+            [before, before + u64::from(weight)].map(|it| it / self.settings.found_budget);
+        if season != was {
+            self.season.0.store(season as u8, Ordering::Relaxed);
+        }
+        if season / HALF_LIFE != was / HALF_LIFE {
+            self.popularity.halve();
         }
     }
 
-    fn offer(&self, slot: Slot, weight: u32, times_asked: u8) {
-        (0..times_asked).for_each(|_| self.touch(slot));
+    fn offer(&self, slot: Slot, weight: u32) {
         self.main.insert(slot, weight);
         let offered = self.offered.fetch_add(weight.into(), Ordering::Relaxed) + u64::from(weight);
         if offered > self.settings.found_budget / OVERSHOOT {
@@ -258,20 +285,5 @@ impl<P: Protocol> Budgets<P> {
             queue.subtract(old.weight);
         }
         place
-    }
-}
-
-/// TinyLFU can turn a hot key away for as long as old counts last, and a large answer for ever. So
-/// an entry that has had hits goes round the nursery again, and stays while it gets more.
-fn evict<P: Protocol>(slot: Slot, slots: &Slots<P>, nursery: &Queue) {
-    let guard = slots.guard();
-    if let Some(entry) = slots.get(slot, &guard)
-        && entry.hits() > 0
-        && entry.place.change(Place::Main, Place::Reprieved)
-    {
-        entry.forget_hits();
-        nursery.add((slot, entry.stamp.seq()), entry.weight);
-    } else {
-        slots.remove_if(slot, |entry| entry.place.is(Place::Main), &guard);
     }
 }

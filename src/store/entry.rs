@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::{
     Answer, Kept, Term,
     kept::Pace,
-    key::{Slot, key_size},
+    key::{Family, key_size},
     place::{AtomicPlace, Place},
 };
 use crate::{
@@ -23,13 +23,14 @@ use crate::{
     protocol::{Limits, Protocol},
     shield::{Ledger, Stamp},
     sync::AtomicU64,
-    time::RoughSpan,
+    time::{PackedDuration, PackedInstant, RoughSpan},
 };
 
 /// Hits that are counted in each season. Later ones write nothing to the entry.
 const COUNTED_HITS: u8 = 4;
-/// What moka, the slots, the flag and the allocator spend on an entry, beyond its own size.
-const BOOKKEEPING: usize = 520;
+/// What an entry costs beyond its own size: 260 B in moka, 100 B for its flag with its row in the
+/// ledger, and 32 B in the slots.
+const BOOKKEEPING: usize = 392;
 
 /// A tag's flag and its row in the ledger, should no other entry share them.
 const PER_TAG: usize = 128;
@@ -51,31 +52,28 @@ pub(crate) struct Entry<P: Protocol> {
     pub(super) place: AtomicPlace,
     pub(crate) payload: P::Answer,
 
-    /// From here on a hit should start a refresh. Never after the end of the term.
-    pub(crate) refresh_at: Instant,
     pub(crate) stamp: Stamp,
-    term: Term,
-    limits: Limits,
-    payload_weight: usize,
+    /// From here on a hit should start a refresh. Never after the end of the term.
+    pub(crate) refresh_at: PackedInstant,
+    until: PackedInstant,
+    ttl: PackedDuration,
+    /// `None` if the origin set none.
+    limits: Option<Box<Limits>>,
+    load_micros: u32,
     pub(super) weight: u32,
-    load_time: Duration,
-    /// Names the URL, if the key is one of its header variants.
-    pub(super) family: Option<Slot>,
+    /// Set if the key is one of a URL's header variants.
+    pub(super) family: Option<Family>,
     pace: OnceLock<Arc<Pace>>,
 }
 
 impl<P: Protocol> Entry<P> {
     pub(super) fn new(
-        (key, family): (P::Key, Option<Slot>),
+        (key, family): (P::Key, Option<Family>),
         answer: &Answer<P>,
         (term, refresh_at): (Term, Instant),
         place: Place,
     ) -> Self {
-        let weight = BOOKKEEPING
-            + size_of::<Self>()
-            + key_size::<P::Probe>(key.borrow())
-            + answer.weight
-            + PER_TAG * answer.stamp.tags.len();
+        let weight = Self::overhead(&key, &answer.stamp).saturating_add(answer.weight);
         Self {
             key,
             prime: RoughSpan::new(answer.born(), refresh_at),
@@ -86,25 +84,34 @@ impl<P: Protocol> Entry<P> {
             season: 0.into(),
             place: place.into(),
             payload: answer.payload.clone(),
-            refresh_at,
             stamp: answer.stamp.clone(),
-            term,
-            limits: answer.limits,
-            payload_weight: answer.weight,
+            refresh_at: refresh_at.into(),
+            until: term.until.into(),
+            ttl: term.ttl.into(),
+            limits: (answer.limits != Limits::default()).then(|| Box::new(answer.limits)),
+            load_micros: u32::try_from(answer.load_time.as_micros()).unwrap_or(u32::MAX),
             weight: u32::try_from(weight).unwrap_or(u32::MAX),
-            load_time: answer.load_time,
             family,
             pace: OnceLock::new(),
         }
     }
 
+    fn overhead(key: &P::Key, stamp: &Stamp) -> usize {
+        BOOKKEEPING
+            + size_of::<Self>()
+            + key_size::<P::Probe>(key.borrow())
+            + PER_TAG * stamp.tags().len()
+    }
+
     /// Neither invalidated nor expired. The flags are read only if anything at all has changed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_current(&self, ledger: &Ledger) -> bool {
         let changes = ledger.changes();
-        if self.checked.load(Ordering::Relaxed) == changes {
-            return true;
-        }
+        self.checked.load(Ordering::Relaxed) == changes || self.check_flags(changes)
+    }
+
+    #[inline(never)]
+    fn check_flags(&self, changes: u64) -> bool {
         let is_current = self.stamp.is_current();
         if is_current {
             self.checked.store(changes, Ordering::Relaxed);
@@ -118,29 +125,29 @@ impl<P: Protocol> Entry<P> {
             stamp: self.stamp.clone(),
             payload: self.payload.clone(),
             class: self.class,
-            limits: self.limits,
-            weight: self.payload_weight,
-            load_time: self.load_time,
+            limits: self.limits.as_deref().copied().unwrap_or_default(),
+            weight: (self.weight as usize).saturating_sub(Self::overhead(&self.key, &self.stamp)),
+            load_time: Duration::from_micros(self.load_micros.into()),
         };
         let pace = self.pace.get_or_init(|| Arc::new(Pace::new(answer.born())));
         Kept {
             answer: Arc::new(answer),
-            term: self.term,
-            refresh_at: self.refresh_at,
+            term: Term { until: self.until.into(), ttl: self.ttl.into() },
+            refresh_at: self.refresh_at.into(),
             pace: Arc::clone(pace),
         }
     }
 
-    /// Returns whether this is one of the entry's first few hits in this season.
-    #[inline]
-    pub(super) fn note_hit(&self, season: u8) -> bool {
+    #[inline(always)]
+    pub(super) fn has_hits_to_count(&self, season: u8) -> bool {
+        self.hits() < COUNTED_HITS || self.season.load(Ordering::Relaxed) != season
+    }
+
+    pub(super) fn count_hit(&self, season: u8) {
         let is_new_season = self.season.load(Ordering::Relaxed) != season;
         let hits = if is_new_season { 0 } else { self.hits() };
-        if hits < COUNTED_HITS {
-            self.season.store(season, Ordering::Relaxed);
-            self.hits.store(hits + 1, Ordering::Relaxed);
-        }
-        hits < COUNTED_HITS
+        self.season.store(season, Ordering::Relaxed);
+        self.hits.store(COUNTED_HITS.min(hits + 1), Ordering::Relaxed);
     }
 
     /// Its hits in the last season in which it had any.
@@ -154,6 +161,6 @@ impl<P: Protocol> Entry<P> {
     }
 
     pub(super) fn is_in_use(&self, now: Instant) -> bool {
-        self.hits() > 0 && now < self.term.until && self.stamp.is_current()
+        self.hits() > 0 && now < self.until.into() && self.stamp.is_current()
     }
 }

@@ -1,6 +1,9 @@
 //! A key with its hash, and the key's size.
 
-use std::hash::{Hash, Hasher};
+use std::{
+    hash::{BuildHasherDefault, Hash, Hasher},
+    num::NonZeroU64,
+};
 
 use crate::{protocol::Protocol, shield::LayerId};
 
@@ -33,12 +36,48 @@ impl Slot {
     }
 
     /// Bits that have little to do with [`Self::shard`].
-    pub(super) fn mark(self) -> u16 {
-        (self.0 >> 48) as u16
+    pub(super) fn mark(self) -> usize {
+        (self.0 >> 48) as usize
     }
 
     pub(super) fn shard(self, shards: usize) -> usize {
         self.0 as usize % shards
+    }
+}
+
+/// Names the header variants of one URL in one layer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Family(NonZeroU64);
+
+impl Family {
+    pub(super) fn new(layer: LayerId, hash: u64) -> Self {
+        Self(NonZeroU64::new(Slot::new(layer, hash).0).unwrap_or(NonZeroU64::MAX))
+    }
+
+    pub(super) fn shard(self, shards: usize) -> usize {
+        Slot(self.0.get()).shard(shards)
+    }
+}
+
+/// Slots are hashes under a secret seed already.
+pub(super) type BySlot = BuildHasherDefault<Unchanged>;
+
+#[derive(Default)]
+pub(super) struct Unchanged(u64);
+
+impl Hasher for Unchanged {
+    #[inline]
+    fn write_u64(&mut self, slot: u64) {
+        self.0 = slot;
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.iter().fold(self.0, |hash, &byte| hash.rotate_left(8) ^ u64::from(byte));
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
     }
 }
 

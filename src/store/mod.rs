@@ -2,11 +2,11 @@
 
 mod answer;
 mod budgets;
-mod doorkeeper;
 mod entry;
 mod kept;
 mod key;
 mod place;
+mod popularity;
 mod queue;
 mod slots;
 
@@ -25,7 +25,11 @@ pub(crate) use self::{
     key::{HashedKey, key_size},
     place::Place,
 };
-use self::{budgets::Budgets, key::Slot, slots::Slots};
+use self::{
+    budgets::Budgets,
+    key::{Family, Slot},
+    slots::Slots,
+};
 use crate::{
     protocol::Protocol,
     random,
@@ -85,7 +89,10 @@ impl<P: Protocol> Store<P> {
         guard: &'g ReadGuard<'_>,
     ) -> Option<&'g Entry<P>> {
         let slot = Slot::new(layer, hash);
-        let entry = self.slots.get(slot, guard).filter(|entry| entry.key.borrow() == probe)?;
+        let entry = self.slots.get(slot, guard)?;
+        if entry.key.borrow() != probe {
+            return None;
+        }
         self.budgets.note_hit(slot, entry);
         Some(entry)
     }
@@ -98,7 +105,7 @@ impl<P: Protocol> Store<P> {
         }
         let (slot, guard) = (Slot::new(layer, key.hash), self.slots.guard());
         let probe = key.key.borrow();
-        let family = P::family(probe).map(|url| Slot::new(layer, self.hasher.hash_one(url)));
+        let family = P::family(probe).map(|url| Family::new(layer, self.hasher.hash_one(url)));
         let old = self.slots.get(slot, &guard);
         match (old, family) {
             (Some(old), _) => {
@@ -120,7 +127,7 @@ impl<P: Protocol> Store<P> {
         let entry = Entry::new((key.key.clone(), family), answer, (term, refresh_at), place);
         if old.is_some() {
             // A key that is loaded again has been asked for again.
-            entry.note_hit(self.budgets.season());
+            entry.count_hit(self.budgets.season());
         }
         self.budgets.insert(slot, entry, &guard);
     }
@@ -144,7 +151,7 @@ impl<P: Protocol> Store<P> {
     /// A flood of header values evicts its own kind: variants in use go last.
     fn make_room_in_family(
         &self,
-        family: Slot,
+        family: Family,
         newcomer: &P::Probe,
         counters: &Counters,
         guard: &impl Guard,

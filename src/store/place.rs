@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
     Nursery,
-    /// Back in the nursery, since moka turned it away although it was in use.
+    /// Round the nursery once more: it hasn't earned a place in moka, but is in use.
     Reprieved,
     Main,
     Absent,

@@ -2,23 +2,26 @@
 
 use std::array;
 
-use foldhash::{HashMap, fast::RandomState};
+use foldhash::HashMap;
 use papaya::{Guard, LocalGuard};
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use super::{Entry, key::Slot};
+use super::{
+    Entry,
+    key::{BySlot, Family, Slot},
+};
 use crate::protocol::Protocol;
 
 const FAMILY_SHARDS: usize = 16;
 
 /// The slots of one URL's header variants, oldest first.
-pub(super) type Family = SmallVec<[Slot; 2]>;
+type Members = SmallVec<[Slot; 2]>;
 
 pub(super) struct Slots<P: Protocol> {
-    entries: papaya::HashMap<Slot, Entry<P>, RandomState>,
+    entries: papaya::HashMap<Slot, Entry<P>, BySlot>,
     /// A slot is listed once for each entry that is in it or on its way in.
-    families: [Mutex<HashMap<Slot, Family>>; FAMILY_SHARDS],
+    families: [Mutex<HashMap<Family, Members>>; FAMILY_SHARDS],
 }
 
 impl<P: Protocol> Slots<P> {
@@ -31,7 +34,7 @@ impl<P: Protocol> Slots<P> {
         self.entries.guard()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get<'g>(&self, slot: Slot, guard: &'g impl Guard) -> Option<&'g Entry<P>> {
         self.entries.get(&slot, guard)
     }
@@ -64,11 +67,11 @@ impl<P: Protocol> Slots<P> {
         Some(old)
     }
 
-    pub(super) fn with_family<R>(&self, family: Slot, read: impl FnOnce(&[Slot]) -> R) -> R {
+    pub(super) fn with_family<R>(&self, family: Family, read: impl FnOnce(&[Slot]) -> R) -> R {
         read(self.families(family).get(&family).map_or(&[], |members| members))
     }
 
-    fn families(&self, family: Slot) -> MutexGuard<'_, HashMap<Slot, Family>> {
+    fn families(&self, family: Family) -> MutexGuard<'_, HashMap<Family, Members>> {
         self.families[family.shard(FAMILY_SHARDS)].lock()
     }
 

@@ -1,12 +1,16 @@
-//! Arithmetic on instants that can't overflow, and a quick clock for hits.
+//! Arithmetic on instants that can't overflow, small forms of them, and a quick clock for hits.
 
+mod packed;
 mod rough;
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub(crate) use self::rough::RoughSpan;
+pub(crate) use self::{
+    packed::{PackedDuration, PackedInstant},
+    rough::RoughSpan,
+};
 
 /// Longer than any process runs, and short enough to add to any instant.
 pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);

@@ -1,43 +1,54 @@
 //! The kernel's time as of its last tick, which is several times quicker to read than the exact
 //! time. It is enough to show that a deadline is still far off.
 
-use std::{sync::LazyLock, time::Duration};
+use std::time::Duration;
 
 use tokio::time::Instant;
+
+use super::{PackedDuration, PackedInstant};
 
 /// How far the rough clock may be behind. A tick is 10 ms at most.
 const SLACK: Duration = Duration::from_secs(1);
 
-/// A span of time on the rough clock, in nanoseconds, that surely ends before a deadline.
+const SECOND: i64 = 1_000_000_000;
+const MILLISECOND: i64 = 1_000_000;
+
+/// A span of time on the rough clock that surely ends before a deadline, and lasts 49 days at most.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RoughSpan {
-    start: i64,
-    end: i64,
+    end_second: i32,
+    millis: u32,
 }
 
 impl RoughSpan {
+    const OVER: Self = Self { end_second: i32::MIN, millis: 0 };
+
     pub(crate) fn new(start: Instant, deadline: Instant) -> Self {
         // In this order, a delay between the two only shortens the span.
         let (rough, exact) = (now(), Instant::now());
-        let left = deadline.duration_since(exact).checked_sub(SLACK);
-        Self {
-            start: rough.saturating_sub(nanos(exact.duration_since(start))),
-            end: left.map_or(i64::MIN, |left| rough.saturating_add(nanos(left))),
-        }
+        let span = || {
+            let left = deadline.duration_since(exact).checked_sub(SLACK)?;
+            let start = rough.checked_sub(nanos(exact.duration_since(start)))?;
+            let latest = start.checked_add(i64::from(u32::MAX) * MILLISECOND)?;
+            let second = rough.saturating_add(nanos(left)).min(latest).div_euclid(SECOND);
+            let millis = second * (SECOND / MILLISECOND) - start.div_euclid(MILLISECOND);
+            Some(Self { end_second: second.try_into().ok()?, millis: millis.try_into().ok()? })
+        };
+        span().unwrap_or(Self::OVER)
     }
 
     /// The time since its start, to within a tick. `None` says that only the exact time can tell
     /// whether the deadline has passed.
     #[inline(always)]
-    pub(crate) fn elapsed(&self) -> Option<Duration> {
-        let now = now();
-        let since_start = now.saturating_sub(self.start).max(0).unsigned_abs();
-        (now < self.end).then(|| Duration::from_nanos(since_start))
+    pub(crate) fn elapsed(self) -> Option<Duration> {
+        let left = (i64::from(self.end_second) * SECOND).saturating_sub(now());
+        let elapsed = || (i64::from(self.millis) * MILLISECOND - left).max(0).unsigned_abs();
+        (left > 0).then(|| Duration::from_nanos(elapsed()))
     }
 }
 
 fn nanos(span: Duration) -> i64 {
-    i64::try_from(span.as_nanos()).unwrap_or(i64::MAX)
+    PackedDuration::from(span).0
 }
 
 /// Wherever a test could pause tokio's clock, that is the one to follow.
@@ -47,10 +58,7 @@ fn now() -> i64 {
     if !TOKIO_CAN_PAUSE {
         return last_tick();
     }
-    static ZERO: LazyLock<Instant> = LazyLock::new(Instant::now);
-    let (zero, now) = (*ZERO, Instant::now());
-    // A paused clock may be behind the one that set zero.
-    nanos(now.duration_since(zero)) - nanos(zero.duration_since(now))
+    PackedInstant::from(Instant::now()).0
 }
 
 #[cfg(target_os = "linux")]
@@ -83,16 +91,25 @@ mod tests {
     use super::*;
 
     const HOUR: Duration = Duration::from_secs(3600);
-    const MILLISECOND: Duration = Duration::from_millis(1);
 
     #[tokio::test(start_paused = true)]
     async fn a_span_counts_from_its_start_and_ends_a_whole_slack_before_its_deadline() {
         let start = Instant::now();
         advance(SLACK).await;
         let span = RoughSpan::new(start, start + HOUR);
-        advance(HOUR - 2 * SLACK - MILLISECOND).await;
-        assert_eq!(span.elapsed(), Some(HOUR - SLACK - MILLISECOND));
-        advance(MILLISECOND).await;
+        advance(HOUR - 3 * SLACK).await;
+        assert_eq!(span.elapsed().map(|it| it.as_millis()), Some((HOUR - 2 * SLACK).as_millis()));
+        advance(SLACK).await;
+        assert_eq!(span.elapsed(), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_span_of_years_hands_over_to_the_exact_time_after_seven_weeks() {
+        const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+        let span = RoughSpan::new(Instant::now(), Instant::now() + crate::time::FOREVER);
+        advance(7 * WEEK).await;
+        assert_eq!(span.elapsed().map(|it| it.as_secs()), Some(7 * WEEK.as_secs()));
+        advance(WEEK).await;
         assert_eq!(span.elapsed(), None);
     }
 

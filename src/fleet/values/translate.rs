@@ -68,7 +68,7 @@ pub(super) fn bequeath<P: Portable>(
     };
 
     let born = answer.born().min(grant.began.at);
-    let lag_ends = answer.stamp.lag_ends.into_iter().chain(grant.settles).min();
+    let lag_ends = answer.stamp.lag_ends().into_iter().chain(grant.settles).min();
     let own_term = reply.keepable().map(|answer| term_of(call, answer));
     let ends = own_term.iter().chain(&reply.term).map(|term| term.until).chain(lag_ends);
     let life = ends.min().map_or(Duration::ZERO, |end| end - born);
@@ -78,7 +78,7 @@ pub(super) fn bequeath<P: Portable>(
         lag_ends: lag_ends.map(|end| end - born),
         load_time: answer.load_time,
         limits: answer.limits,
-        tags: answer.stamp.tags.iter().map(|tag| tag.subject()).collect(),
+        tags: answer.stamp.tags().iter().map(|tag| tag.subject()).collect(),
         ..Record::new(kind, grant.position, &payload)
     };
     // A copy from further in may be older than an invalidation that came before the lease.
@@ -119,12 +119,11 @@ pub(super) fn inherit<P: Portable>(
 
     let born = offer.leased?.checked_sub(record.head_start)?;
     let began = Moment { at: born, ..lookup.began };
-    let mut stamp = call.hub().ledger.stamp(lookup.flag, began, &record.tags);
+    let stamp = call.hub().ledger.stamp(lookup.flag, began, &record.tags);
+    let seq = if offer.is_doubtful() { call.hub().trust.doubted_through() } else { began.seq };
     // The loader had seen every change that matters, and knew better when each one came.
-    stamp.lag_ends = record.lag_ends.map(|span| after(born, span));
-    if offer.is_doubtful() {
-        stamp.began.seq = call.hub().trust.doubted_through();
-    }
+    let lag_ends = record.lag_ends.map(|span| after(born, span));
+    let stamp = stamp.restated(Moment { seq, ..began }, lag_ends);
     let capture = Capture { payload, weight, limits: record.limits, tags: Vec::new() };
     let answer = Answer::new(capture, class, stamp, record.load_time);
 
