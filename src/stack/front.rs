@@ -56,6 +56,11 @@ impl Front {
 pub(super) enum Glance<'g, P: Protocol> {
     Hit(Hit<'g, P>),
     Refuse(ErrorKind),
+    Forward(Way),
+}
+
+/// How a request that wasn't answered on the spot goes on.
+pub(super) enum Way {
     /// No stage has anything to do. It says why, unless other layers are left to do that.
     Pass(Option<Bypass>),
     Serve(Screening),
@@ -126,7 +131,7 @@ impl<P: Protocol> Stack<P> {
     ) -> Glance<'g, P> {
         // A layer further out needs to hear the whole story, which only the stages can tell.
         if intent == Intent::Write || relay::is_listening(self.shield.hub().id) {
-            return Glance::Serve(self.screen(head, intent));
+            return Glance::Forward(Way::Serve(self.screen(head, intent)));
         }
         let gate = self.gate(intent);
         if gate.is_some_and(|gate| gate.is_malformed(head)) {
@@ -154,9 +159,9 @@ impl<P: Protocol> Stack<P> {
         }
         match (gate.map_or(Screening::Pass, |gate| gate.screen(head)), self.front.passes, bypass) {
             (Screening::Absent, ..) => Glance::Refuse(ErrorKind::Absent),
-            (Screening::Pass, Passes::Screened, _) => Glance::Pass(None),
-            (Screening::Pass, Passes::Bypasses, Some(_)) => Glance::Pass(bypass),
-            (screening, ..) => Glance::Serve(screening),
+            (Screening::Pass, Passes::Screened, _) => Glance::Forward(Way::Pass(None)),
+            (Screening::Pass, Passes::Bypasses, Some(_)) => Glance::Forward(Way::Pass(bypass)),
+            (screening, ..) => Glance::Forward(Way::Serve(screening)),
         }
     }
 

@@ -61,7 +61,7 @@ impl<F: Future, T> ResponseFuture<F, T> {
 impl<F: Future, T> Future for ResponseFuture<F, T> {
     type Output = T;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
         match self.project().state.project() {
             StateProjection::Answered { output, witness } => {

@@ -1,6 +1,7 @@
 //! The Tower service that every layer makes.
 
 use std::{
+    borrow::BorrowMut,
     fmt, mem,
     sync::Arc,
     task::{Context, Poll, Waker},
@@ -8,9 +9,14 @@ use std::{
 
 use tower::Service;
 
-use super::{ResponseFuture, Screening, Stack, front::Glance, journey, relay::Witness};
+use super::{
+    ResponseFuture, Screening, Stack,
+    front::{Glance, Way},
+    journey,
+    relay::Witness,
+};
 use crate::{
-    Bypass, Outcome,
+    Outcome,
     protocol::{Accepts, Arrival, Intent, Note, Output, Protocol, Returns},
 };
 
@@ -54,28 +60,22 @@ impl<P: Protocol, S: InnerService> ShieldService<P, S> {
         S: Service<Req, Future: Send, Response: Send, Error: Send>,
         P: Accepts<Req> + Returns<S::Response, S::Error>,
     {
-        dispatch(&self.stack, held, |held, way| {
-            forward(&self.stack, &mut self.inner.clone(), held, way)
-        })
+        dispatch::<_, S, _, _>(&self.stack, held, || self.inner.clone())
     }
 }
 
-/// How a request that wasn't answered on the spot goes on.
-#[derive(Clone, Copy)]
-enum Way {
-    Pass(Intent, Option<Bypass>),
-    Serve(Intent, Screening),
-}
-
+/// `inner` is called only if the request isn't answered on the spot.
 #[inline(always)]
-fn dispatch<P, F, Req, Res, Err>(
-    stack: &Stack<P>,
+fn dispatch<P, S, Req, Inner>(
+    stack: &Arc<Stack<P>>,
     held: P::Held,
-    forward: impl FnOnce(P::Held, Way) -> ResponseFuture<F, Output<P, Res, Err>>,
-) -> ResponseFuture<F, Output<P, Res, Err>>
+    inner: impl FnOnce() -> Inner,
+) -> Responding<P, S, Req>
 where
-    F: Future<Output = Result<Res, Err>>,
-    P: Accepts<Req> + Returns<Res, Err>,
+    Req: Send + 'static,
+    S: InnerService + Service<Req, Future: Send, Response: Send, Error: Send>,
+    P: Accepts<Req> + Returns<S::Response, S::Error>,
+    Inner: BorrowMut<S>,
 {
     let (protocol, hub) = (stack.shield.protocol(), stack.shield.hub());
     let head = P::head(&held);
@@ -90,44 +90,40 @@ where
             let refusal = protocol.turn_away(kind, Some(Note::of(Outcome::Gated)));
             return ResponseFuture::answered(refusal, Some(witness));
         }
-        Glance::Pass(bypass) => Way::Pass(intent, bypass),
-        Glance::Serve(screening) => Way::Serve(intent, screening),
+        Glance::Forward(way) => way,
     };
     drop(guard);
-    forward(held, way)
+    let mut inner = inner();
+    let inner = inner.borrow_mut();
+    let bypass = match way {
+        Way::Serve(screening) => return set_out(stack, inner, held, intent, screening),
+        Way::Pass(bypass) => bypass,
+    };
+    let Poll::Ready(ready) = inner.poll_ready(&mut Context::from_waker(Waker::noop())) else {
+        return set_out(stack, inner, held, intent, Screening::Pass);
+    };
+    let witness = bypass.map(|why| Witness::counted(hub, Outcome::Bypassed(why)));
+    let finish = finish_passing::<P, _, _>;
+    match ready {
+        Ok(()) => ResponseFuture::passing(inner.call(P::release(held)), witness, finish),
+        Err(error) => ResponseFuture::answered(P::pass(Err(error)), None),
+    }
 }
 
 /// Out of line, so that its large futures take no room in the frame of a hit.
 #[inline(never)]
-fn forward<P, S, Req>(
+fn set_out<P, S, Req>(
     stack: &Arc<Stack<P>>,
     inner: &mut S,
     held: P::Held,
-    way: Way,
+    intent: Intent,
+    screening: Screening,
 ) -> Responding<P, S, Req>
 where
     Req: Send + 'static,
     S: InnerService + Service<Req, Future: Send, Response: Send, Error: Send>,
     P: Accepts<Req> + Returns<S::Response, S::Error>,
 {
-    let (intent, screening) = match way {
-        Way::Serve(intent, screening) => (intent, screening),
-        Way::Pass(intent, bypass) => {
-            match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
-                Poll::Pending => (intent, Screening::Pass),
-                Poll::Ready(ready) => {
-                    let count = |why| Witness::counted(stack.shield.hub(), Outcome::Bypassed(why));
-                    let (witness, finish) = (bypass.map(count), finish_passing::<P, _, _>);
-                    return match ready {
-                        Ok(()) => {
-                            ResponseFuture::passing(inner.call(P::release(held)), witness, finish)
-                        }
-                        Err(error) => ResponseFuture::answered(P::pass(Err(error)), None),
-                    };
-                }
-            }
-        }
-    };
     // The one that was polled may hold a place in a queue, so it goes and the clone stays.
     let clone = inner.clone();
     let service = ShieldService { stack: Arc::clone(stack), inner: mem::replace(inner, clone) };
@@ -165,9 +161,7 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let shield = &self.stack.shield;
         match shield.protocol().hold(request, shield.hub().settings.max_key) {
-            Arrival::Whole(held) => dispatch(&self.stack, held, |held, way| {
-                forward(&self.stack, &mut self.inner, held, way)
-            }),
+            Arrival::Whole(held) => dispatch::<_, S, _, _>(&self.stack, held, || &mut self.inner),
             Arrival::Pending(arriving) => {
                 let this = self.clone();
                 ResponseFuture::serving(async move {

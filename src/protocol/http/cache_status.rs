@@ -6,7 +6,10 @@ use std::{sync::LazyLock, time::Duration};
 use http::{HeaderMap, HeaderValue, header::CACHE_STATUS};
 
 use super::headers::put;
-use crate::{Bypass, Outcome, Standing, protocol::Note};
+use crate::{
+    Bypass, Outcome, Standing,
+    protocol::{Note, Unkept},
+};
 
 pub(crate) const HIT: HeaderValue = HeaderValue::from_static("shield; hit");
 
@@ -23,20 +26,25 @@ pub(crate) fn is_plain_hit(note: Note) -> bool {
         && note.served.standing == Standing::Confirmed
 }
 
+#[inline]
 pub(crate) fn value(note: Note) -> HeaderValue {
     static CONFIRMED: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| table(""));
     static UNCONFIRMED: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| table("; unconfirmed"));
 
-    if let (Outcome::Loaded, Some(why)) = (note.served.outcome, note.unkept) {
-        let text = format!("{}; detail={}", member(Outcome::Loaded), why.label());
-        if let Ok(value) = HeaderValue::try_from(text) {
-            return value;
-        }
+    if let (Outcome::Loaded, Some(why)) = (note.served.outcome, note.unkept)
+        && let Some(value) = unkept(why)
+    {
+        return value;
     }
-    match note.served.standing {
-        Standing::Confirmed => CONFIRMED[note.served.outcome.index()].clone(),
-        Standing::Unconfirmed => UNCONFIRMED[note.served.outcome.index()].clone(),
-    }
+    let table = match note.served.standing {
+        Standing::Confirmed => &*CONFIRMED,
+        Standing::Unconfirmed => &*UNCONFIRMED,
+    };
+    table[note.served.outcome.index()].clone()
+}
+
+fn unkept(why: Unkept) -> Option<HeaderValue> {
+    format!("{}; detail={}", member(Outcome::Loaded), why.label()).try_into().ok()
 }
 
 fn table(suffix: &str) -> Vec<HeaderValue> {

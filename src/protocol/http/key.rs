@@ -14,24 +14,42 @@ use super::{
 };
 use crate::Bypass;
 
+/// The headers of a request that count.
+#[derive(Default)]
+pub(super) struct Counted<'a> {
+    host: Option<&'a HeaderValue>,
+    credentials: HeaderList<'a>,
+    others: HeaderList<'a>,
+}
+
 impl Http {
+    /// It fills `counted` in place, since that is too large to return.
     #[inline(always)]
-    pub(super) fn write_key(&self, head: Head<'_>, key: &mut KeyWriter<'_>) -> Result<(), Bypass> {
+    pub(super) fn sift<'a>(&self, head: Head<'a>, counted: &mut Counted<'a>) -> Result<(), Bypass> {
         if head.has_body {
             return Err(Bypass::Body);
         }
-        let (mut keyed, mut credentials, mut host) = (HeaderList::new(), HeaderList::new(), None);
         for header @ (name, value) in head.headers() {
             match headers::role(name) {
                 Role::Bypassing(why) => return Err(why),
-                Role::Host if host.is_none() => host = Some(value),
+                Role::Host if counted.host.is_none() => counted.host = Some(value),
                 role => match self.rules.counts(name, role)? {
-                    true if matches!(role, Role::Credential(_)) => credentials.push(header),
-                    true => keyed.push(header),
+                    true if matches!(role, Role::Credential(_)) => counted.credentials.push(header),
+                    true => counted.others.push(header),
                     false => {}
                 },
             }
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn write_key(
+        &self,
+        head: Head<'_>,
+        Counted { host, credentials, others }: &mut Counted<'_>,
+        key: &mut KeyWriter<'_>,
+    ) -> Result<(), Bypass> {
         let mut partitioned = true;
         key.group(|key| {
             let uri = head.uri();
@@ -46,9 +64,9 @@ impl Http {
             if let Identity::Partitioned(partition) = &self.rules.identity {
                 key.group(|key| partitioned = partition(head, &mut |bytes| key.field(bytes)));
             }
-            key.headers(&mut credentials);
+            key.headers(credentials);
         });
-        key.headers(&mut keyed);
+        key.headers(others);
         if partitioned { Ok(()) } else { Err(Bypass::NoPartition) }
     }
 

@@ -26,7 +26,7 @@ impl KeyWriter<'_> {
     #[inline(always)]
     pub(crate) fn lend<R>(
         limit: usize,
-        write: impl Fn(&mut KeyWriter<'_>) -> Result<(), Bypass>,
+        write: impl FnMut(&mut KeyWriter<'_>) -> Result<(), Bypass>,
         use_key: impl FnOnce(Result<&[u8], Bypass>) -> R,
     ) -> R {
         let mut buffer = SCRATCH.try_with(Cell::take).ok().flatten().unwrap_or_default();
@@ -40,7 +40,7 @@ impl KeyWriter<'_> {
     pub(super) fn fill(
         buffer: &mut Box<[u8]>,
         limit: usize,
-        write: impl Fn(&mut KeyWriter<'_>) -> Result<(), Bypass>,
+        mut write: impl FnMut(&mut KeyWriter<'_>) -> Result<(), Bypass>,
     ) -> Result<&[u8], Bypass> {
         loop {
             let mut key = KeyWriter { buffer, length: 0 };
