@@ -67,7 +67,8 @@ impl<P: Protocol> ReadThrough<P> {
             }
             if let (Some(patience), Purpose::Caller) = (self.soft_timeout, call.purpose)
                 && self.stale(&kept).is_some()
-                && let Some(reply) = self.load_or_stale(call, onward, &kept, patience).await
+                && let Some(reply) =
+                    Box::pin(self.load_or_stale(call, onward, &kept, patience)).await
             {
                 return reply;
             }

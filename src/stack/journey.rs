@@ -31,9 +31,13 @@ struct Stub<P: Protocol> {
     intent: Intent,
     is_keyed: bool,
     started: Moment,
+    deadline: Option<Duration>,
     service: TypeId,
     write: Option<Arc<Trip>>,
 }
+
+/// The stages of a call, ready to run, and where its inner service's own result will arrive.
+type Departure<'a, P, Own> = (Persevering<'a, Reply<P>>, oneshot::Receiver<Own>);
 
 pub(super) async fn serve<P, S, Req>(
     service: ShieldService<P, S>,
@@ -47,14 +51,39 @@ where
     P: Accepts<Req> + Returns<S::Response, S::Error>,
 {
     let ShieldService { stack, inner } = service;
+    let (stub, (stages, mut own)) = depart(&stack, inner, held, intent, screening);
+    let reply = match stub.deadline {
+        None => stages.await,
+        Some(deadline) => timeout(deadline, stages).await.unwrap_or_else(|_| {
+            Reply::refusal(Outcome::Refused, Error::new(ErrorKind::DeadlineExceeded))
+        }),
+    };
+    let note = conclude(&stack.shield, &stub, &reply);
+    respond(stack.shield.protocol(), &stub, reply, own.try_recv().ok(), note)
+}
+
+/// Not async, so that the call takes no room in the future that waits for it.
+fn depart<P, S, Req>(
+    stack: &Arc<Stack<P>>,
+    inner: S,
+    held: P::Held,
+    intent: Intent,
+    screening: Screening,
+) -> (Stub<P>, Departure<'_, P, Output<P, S::Response, S::Error>>)
+where
+    Req: Send + 'static,
+    S: InnerService + Service<Req, Future: Send, Response: Send, Error: Send>,
+    P: Accepts<Req> + Returns<S::Response, S::Error>,
+{
     let this_service = TypeId::of::<ShieldService<P, S>>();
-    let mut call = open(&stack, P::head(&held), intent, screening, this_service);
+    let mut call = open(stack, P::head(&held), intent, screening, this_service);
     let stub = Stub {
         asked: Arc::clone(&call.asked),
         resource: call.resource,
         intent,
         is_keyed: call.role.key().is_some(),
         started: call.started,
+        deadline: P::deadline(&call.asked).filter(|_| call.fills()),
         service: this_service,
         write: (intent == Intent::Write).then(|| Arc::clone(&call.trip)),
     };
@@ -65,14 +94,14 @@ where
         Role::Bypass(_) => Handling::Pass,
         Role::Write => Handling::Write(Arc::clone(&call.trip)),
     };
-    let (sender, mut own) = oneshot::channel();
+    let (sender, own) = oneshot::channel();
     let context = (stack.shield.clone(), Arc::clone(&call.asked));
     let exchange = Box::pin(exchange(context, inner, held, handling, sender));
     call.inner = Some(Inner { exchange, service: TypeId::of::<S>() });
 
-    let reply = run(&stack, call).await;
-    let note = conclude(&stack.shield, &stub, &reply);
-    respond(stack.shield.protocol(), &stub, reply, own.try_recv().ok(), note)
+    let trip = Arc::clone(&call.trip);
+    let stages = Persevering::new(run_from(Arc::clone(stack), 0, call), trip, stack.shield.hub());
+    (stub, (stages, own))
 }
 
 fn open<P: Protocol>(
@@ -124,18 +153,6 @@ fn open<P: Protocol>(
         None => {}
     }
     call
-}
-
-async fn run<P: Protocol>(stack: &Arc<Stack<P>>, call: Call<P>) -> Reply<P> {
-    let deadline = P::deadline(&call.asked).filter(|_| call.fills());
-    let trip = Arc::clone(&call.trip);
-    let stages = Persevering::new(run_from(Arc::clone(stack), 0, call), trip, stack.shield.hub());
-    match deadline {
-        None => stages.await,
-        Some(deadline) => timeout(deadline, stages).await.unwrap_or_else(|_| {
-            Reply::refusal(Outcome::Refused, Error::new(ErrorKind::DeadlineExceeded))
-        }),
-    }
 }
 
 /// Reports outward. Only the outermost layer counts the request, and gets a note for its caller.
