@@ -5,15 +5,14 @@ use std::sync::{Arc, atomic::Ordering};
 use tokio::time::Instant;
 
 use super::{Digest, ledger::Shard};
-use crate::sync::{AtomicU64, Mutex};
+use crate::{
+    store::FirstVariant,
+    sync::{AtomicU64, Mutex},
+};
 
 /// A place in the order of this shield's loads and changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Seq(pub(crate) u64);
-
-impl Seq {
-    const NEVER: Self = Self(u64::MAX);
-}
 
 /// When something began, in order and in time.
 #[derive(Clone, Copy, Debug)]
@@ -26,35 +25,33 @@ pub struct Moment {
 ///
 /// A voided flag stays void: later loads get a new one.
 pub struct Flag {
-    /// Answers loaded up to here aren't fresh.
+    /// Answers loaded up to here aren't fresh. With [`VOID`] set, it is when the flag was voided.
     floor: AtomicU64,
-    voided_at: AtomicU64,
+    /// Kept for the store, since a miss has the flag at hand.
+    pub(crate) first_variant: FirstVariant,
     subject: Digest,
     home: Option<Arc<Mutex<Shard>>>,
 }
 
+/// Above every [`Seq`].
+const VOID: u64 = 1 << 63;
+
 impl Flag {
     pub(super) fn live(subject: Digest, floor: Seq, home: Arc<Mutex<Shard>>) -> Arc<Self> {
-        Arc::new(Self {
-            floor: floor.0.into(),
-            voided_at: Seq::NEVER.0.into(),
-            subject,
-            home: Some(home),
-        })
+        Self::new(subject, floor.0, Some(home))
     }
 
     pub(super) fn born_void(subject: Digest, voided_at: Seq) -> Arc<Self> {
-        Arc::new(Self {
-            floor: Seq::NEVER.0.into(),
-            voided_at: voided_at.0.into(),
-            subject,
-            home: None,
-        })
+        Self::new(subject, VOID | voided_at.0, None)
+    }
+
+    fn new(subject: Digest, floor: u64, home: Option<Arc<Mutex<Shard>>>) -> Arc<Self> {
+        let first_variant = FirstVariant::default();
+        Arc::new(Self { floor: floor.into(), first_variant, subject, home })
     }
 
     pub(super) fn void(&self, at: Seq) {
-        self.voided_at.store(at.0, Ordering::SeqCst);
-        self.floor.store(Seq::NEVER.0, Ordering::SeqCst);
+        self.floor.store(VOID | at.0, Ordering::SeqCst);
     }
 
     pub(super) fn expire(&self, at: Seq) {
@@ -73,11 +70,15 @@ impl Flag {
     }
 
     pub(crate) fn was_live_at(&self, seq: Seq) -> bool {
-        self.voided_at.load(Ordering::SeqCst) > seq.0
+        self.voided_at().is_none_or(|at| at > seq)
     }
 
     pub(crate) fn is_void(&self) -> bool {
-        self.voided_at.load(Ordering::SeqCst) != Seq::NEVER.0
+        self.voided_at().is_some()
+    }
+
+    fn voided_at(&self) -> Option<Seq> {
+        self.floor.load(Ordering::SeqCst).checked_sub(VOID).map(Seq)
     }
 }
 

@@ -14,8 +14,9 @@ use tokio::time::Instant;
 
 use super::{
     Answer, Kept, Term,
+    family::{Family, Listing},
     kept::Pace,
-    key::{Family, key_size},
+    key::key_size,
     place::{AtomicPlace, Place},
 };
 use crate::{
@@ -50,6 +51,7 @@ pub(crate) struct Entry<P: Protocol> {
     hits: AtomicU8,
     season: AtomicU8,
     pub(super) place: AtomicPlace,
+    listing: Listing,
     pub(crate) payload: P::Answer,
 
     pub(crate) stamp: Stamp,
@@ -68,7 +70,7 @@ pub(crate) struct Entry<P: Protocol> {
 
 impl<P: Protocol> Entry<P> {
     pub(super) fn new(
-        (key, family): (P::Key, Option<Family>),
+        (key, family, listing): (P::Key, Option<Family>, Listing),
         answer: &Answer<P>,
         (term, refresh_at): (Term, Instant),
         place: Place,
@@ -83,6 +85,7 @@ impl<P: Protocol> Entry<P> {
             hits: 0.into(),
             season: 0.into(),
             place: place.into(),
+            listing,
             payload: answer.payload.clone(),
             stamp: answer.stamp.clone(),
             refresh_at: refresh_at.into(),
@@ -101,6 +104,10 @@ impl<P: Protocol> Entry<P> {
             + size_of::<Self>()
             + key_size::<P::Probe>(key.borrow())
             + PER_TAG * stamp.tags().len()
+    }
+
+    pub(super) fn listed_family(&self) -> Option<Family> {
+        self.family.filter(|_| self.listing == Listing::InTable)
     }
 
     /// Neither invalidated nor expired. The flags are read only if anything at all has changed.

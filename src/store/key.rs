@@ -1,9 +1,6 @@
 //! A key with its hash, and the key's size.
 
-use std::{
-    hash::{BuildHasherDefault, Hash, Hasher},
-    num::NonZeroU64,
-};
+use std::hash::{BuildHasherDefault, Hash, Hasher};
 
 use crate::{protocol::Protocol, shield::LayerId};
 
@@ -27,7 +24,7 @@ impl<P: Protocol> PartialEq for HashedKey<P> {
 
 /// Where one layer keeps one key. Keys that collide displace each other; they never mix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Slot(u64);
+pub(super) struct Slot(pub(super) u64);
 
 impl Slot {
     #[inline]
@@ -42,20 +39,6 @@ impl Slot {
 
     pub(super) fn shard(self, shards: usize) -> usize {
         self.0 as usize % shards
-    }
-}
-
-/// Names the header variants of one URL in one layer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Family(NonZeroU64);
-
-impl Family {
-    pub(super) fn new(layer: LayerId, hash: u64) -> Self {
-        Self(NonZeroU64::new(Slot::new(layer, hash).0).unwrap_or(NonZeroU64::MAX))
-    }
-
-    pub(super) fn shard(self, shards: usize) -> usize {
-        Slot(self.0.get()).shard(shards)
     }
 }
 

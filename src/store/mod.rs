@@ -3,6 +3,7 @@
 mod answer;
 mod budgets;
 mod entry;
+mod family;
 mod kept;
 mod key;
 mod place;
@@ -21,13 +22,15 @@ pub(crate) use self::{
     answer::{Answer, Term},
     budgets::Usage,
     entry::Entry,
+    family::FirstVariant,
     kept::Kept,
     key::{HashedKey, key_size},
     place::Place,
 };
 use self::{
     budgets::Budgets,
-    key::{Family, Slot},
+    family::{Family, Listing},
+    key::Slot,
     slots::Slots,
 };
 use crate::{
@@ -107,24 +110,24 @@ impl<P: Protocol> Store<P> {
         let probe = key.key.borrow();
         let family = P::family(probe).map(|url| Family::new(layer, self.hasher.hash_one(url)));
         let old = self.slots.get(slot, &guard);
-        match (old, family) {
-            (Some(old), _) => {
-                let (theirs, ours) = (old.stamp.seq(), answer.stamp.seq());
-                if !old.stamp.is_void()
-                    && (theirs > ours || theirs == ours && place != Place::Pinned)
-                {
-                    return;
-                }
-                if let (Place::Nursery, won @ (Place::Main | Place::Pinned)) =
-                    (place, old.place.get())
-                {
-                    place = won;
-                }
+        if let Some(old) = old {
+            let (theirs, ours) = (old.stamp.seq(), answer.stamp.seq());
+            if !old.stamp.is_void() && (theirs > ours || theirs == ours && place != Place::Pinned) {
+                return;
             }
-            (None, Some(family)) => self.make_room_in_family(family, probe, counters, &guard),
-            (None, None) => {}
+            if let (Place::Nursery, won @ (Place::Main | Place::Pinned)) = (place, old.place.get())
+            {
+                place = won;
+            }
         }
-        let entry = Entry::new((key.key.clone(), family), answer, (term, refresh_at), place);
+        let first = family.and_then(|_| answer.stamp.resource.first_variant.claim(slot));
+        if let (None, Some(family), Some(first)) = (old, family, first) {
+            self.make_room_in_family((family, first), probe, counters, &guard);
+        }
+        let listing =
+            if first.is_none_or(|it| it == slot) { Listing::First } else { Listing::InTable };
+        let entry =
+            Entry::new((key.key.clone(), family, listing), answer, (term, refresh_at), place);
         if old.is_some() {
             // A key that is loaded again has been asked for again.
             entry.count_hit(self.budgets.season());
@@ -151,26 +154,28 @@ impl<P: Protocol> Store<P> {
     /// A flood of header values evicts its own kind: variants in use go last.
     fn make_room_in_family(
         &self,
-        family: Family,
+        (family, first): (Family, Slot),
         newcomer: &P::Probe,
         counters: &Counters,
         guard: &impl Guard,
     ) {
         let member = |&slot: &Slot| Some((slot, self.slots.get(slot, guard)?));
-        let (newest, victim) = self.slots.with_family(family, |slots| {
-            let victim = (slots.len() >= self.max_variants).then(|| {
-                let members = || {
-                    slots.iter().filter_map(member).filter(|(_, it)| !it.place.is(Place::Pinned))
-                };
-                let now = Instant::now();
-                members().find(|(_, entry)| !entry.is_in_use(now)).or_else(|| members().next())
-            });
-            (slots.last().and_then(member), victim.flatten())
-        });
-        if let Some((_, sibling)) = newest {
+        let mut slots = self.slots.families.members(family);
+        // The resource's first variant may be of another URL or layer.
+        if member(&first).is_some_and(|(_, entry)| entry.family == Some(family)) {
+            slots.insert(0, first);
+        }
+        if let Some((_, sibling)) = slots.last().and_then(member) {
             P::differences(sibling.key.borrow(), newcomer, |header| counters.blame_split(header));
         }
-        if let Some((slot, entry)) = victim {
+        if slots.len() < self.max_variants {
+            return;
+        }
+        let members =
+            || slots.iter().filter_map(member).filter(|(_, it)| !it.place.is(Place::Pinned));
+        let now = Instant::now();
+        let idle = members().find(|(_, entry)| !entry.is_in_use(now));
+        if let Some((slot, entry)) = idle.or_else(|| members().next()) {
             self.budgets.remove(slot, entry, guard);
         }
     }

@@ -1,32 +1,22 @@
 //! The hot slots: every entry, readable without a lock or a shared write.
 
-use std::array;
-
-use foldhash::HashMap;
 use papaya::{Guard, LocalGuard};
-use parking_lot::{Mutex, MutexGuard};
-use smallvec::SmallVec;
 
 use super::{
     Entry,
-    key::{BySlot, Family, Slot},
+    family::Families,
+    key::{BySlot, Slot},
 };
 use crate::protocol::Protocol;
 
-const FAMILY_SHARDS: usize = 16;
-
-/// The slots of one URL's header variants, oldest first.
-type Members = SmallVec<[Slot; 2]>;
-
 pub(super) struct Slots<P: Protocol> {
     entries: papaya::HashMap<Slot, Entry<P>, BySlot>,
-    /// A slot is listed once for each entry that is in it or on its way in.
-    families: [Mutex<HashMap<Family, Members>>; FAMILY_SHARDS],
+    pub(super) families: Families,
 }
 
 impl<P: Protocol> Slots<P> {
     pub(super) fn new() -> Self {
-        Self { entries: papaya::HashMap::default(), families: array::from_fn(|_| Mutex::default()) }
+        Self { entries: papaya::HashMap::default(), families: Families::default() }
     }
 
     #[inline]
@@ -50,8 +40,8 @@ impl<P: Protocol> Slots<P> {
         entry: Entry<P>,
         guard: &'g impl Guard,
     ) -> Option<&'g Entry<P>> {
-        if let Some(family) = entry.family {
-            self.families(family).entry(family).or_default().push(slot);
+        if let Some(family) = entry.listed_family() {
+            self.families.join(family, slot);
         }
         self.entries.insert(slot, entry, guard).inspect(|old| self.leave_family(slot, old))
     }
@@ -67,23 +57,9 @@ impl<P: Protocol> Slots<P> {
         Some(old)
     }
 
-    pub(super) fn with_family<R>(&self, family: Family, read: impl FnOnce(&[Slot]) -> R) -> R {
-        read(self.families(family).get(&family).map_or(&[], |members| members))
-    }
-
-    fn families(&self, family: Family) -> MutexGuard<'_, HashMap<Family, Members>> {
-        self.families[family.shard(FAMILY_SHARDS)].lock()
-    }
-
     fn leave_family(&self, slot: Slot, entry: &Entry<P>) {
-        let Some(family) = entry.family else { return };
-        let mut families = self.families(family);
-        let Some(members) = families.get_mut(&family) else { return };
-        if let Some(place) = members.iter().position(|&member| member == slot) {
-            members.remove(place);
-        }
-        if members.is_empty() {
-            families.remove(&family);
+        if let Some(family) = entry.listed_family() {
+            self.families.leave(family, slot);
         }
     }
 }
