@@ -29,8 +29,13 @@ pub struct Zipf {
 
 impl Zipf {
     pub fn new(keys: u64, seed: u64) -> Self {
+        Self::with_exponent(keys, seed, 1.0)
+    }
+
+    /// The shares are raised to this power, so a smaller one spreads the requests wider.
+    pub fn with_exponent(keys: u64, seed: u64, exponent: f64) -> Self {
         let sums = (1..=keys).scan(0.0, |sum, rank| {
-            *sum += 1.0 / rank as f64;
+            *sum += (rank as f64).powf(-exponent);
             Some(*sum)
         });
         Self { cumulative: sums.collect(), random: fastrand::Rng::with_seed(seed) }

@@ -29,16 +29,36 @@ fn traces() -> [(&'static str, Vec<u64>); 3] {
     ]
 }
 
+/// Traces with no target, some of which favour recent keys and some popular ones.
+fn other_traces() -> [(&'static str, Vec<u64>); 5] {
+    let zipf = |exponent| (0..).zip(Zipf::with_exponent(KEYS, 2, exponent)).take(REQUESTS);
+    let newest_first = |(turn, age): (u64, u64)| KEYS + turn / 10 - age;
+    let mut random = fastrand::Rng::with_seed(2);
+    [
+        ("Zipf, exponent 0.7", zipf(0.7).map(|(_, id)| id).collect()),
+        ("Zipf, exponent 1.2", zipf(1.2).map(|(_, id)| id).collect()),
+        ("a feed: the newest keys are hottest", zipf(1.0).map(newest_first).collect()),
+        ("sessions", (0..REQUESTS as u64).map(|turn| turn / 10 + random.u64(..5000)).collect()),
+        ("a loop over 20,000 keys", (0..20_000).cycle().take(REQUESTS).collect()),
+    ]
+}
+
 pub fn hit_rate() {
     let header = ["Trace", OURS, "moka, same bytes", "moka, same number of entries"];
     let mut table = Table::new("Hit rate in 16 MiB, with 1 KiB answers", header);
-    for (name, trace) in traces() {
-        let (ours, entries) = shield(&trace);
-        let same_bytes = moka(&trace, BUDGET / (VALUE_BYTES + MOKA_OVERHEAD));
-        let rates = [ours, same_bytes, moka(&trace, entries)].map(|rate| format!("{rate:.1}%"));
+    let mut shortfall = |name: &str, trace: &[u64]| {
+        let (ours, entries) = shield(trace);
+        let same_bytes = moka(trace, BUDGET / (VALUE_BYTES + MOKA_OVERHEAD));
+        let rates = [ours, same_bytes, moka(trace, entries)].map(|rate| format!("{rate:.1}%"));
         table.row([name.to_owned()].into_iter().chain(rates));
+        same_bytes - ours
+    };
+    for (name, trace) in traces() {
         let what = format!("Hit rate below moka's, {name}");
-        Goal::AtMost(1.0).judge(what, Some(same_bytes - ours), " points");
+        Goal::AtMost(1.0).judge(what, Some(shortfall(name, &trace)), " points");
+    }
+    for (name, trace) in other_traces() {
+        shortfall(name, &trace);
     }
     table.print();
 }
