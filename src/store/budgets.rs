@@ -2,7 +2,7 @@
 //!
 //! A found answer starts in the nursery, a queue that admits all, so a newly hot key hits at once.
 //! From there it goes to moka, which evicts what was used least recently. Once moka is full it is
-//! offered only what is more popular than its last victims, so a scan flushes nothing.
+//! offered only keys that are popular enough to clear a [`Bar`], so a scan flushes nothing in use.
 
 use std::sync::{
     Arc,
@@ -11,9 +11,11 @@ use std::sync::{
 
 use moka::{notification::RemovalCause, policy::EvictionPolicy, sync::Cache};
 use papaya::Guard;
+use parking_lot::Mutex;
 
 use super::{
     Entry,
+    bar::Bar,
     key::{BySlot, Slot},
     place::Place,
     popularity::Popularity,
@@ -22,23 +24,27 @@ use super::{
 };
 use crate::{protocol::Protocol, shield::Settings};
 
-/// The nursery's share of the found budget when moka is full.
-const NURSERY_SHARE: u64 = 32;
+/// The nursery's share of the found budget when moka is full. By default the largest answer fits.
+const NURSERY_SHARE: u64 = 48;
 /// moka evicts in batches. It is made to catch up when this share of its budget has come in.
 const OVERSHOOT: u64 = 256;
-/// The share that counts requests.
-const POPULARITY_SHARE: u64 = 64;
-/// Seasons after which those counts are halved.
-const HALF_LIFE: u64 = 6;
+/// The shares that count requests, and that remember the keys that have left.
+const POPULARITY_SHARE: u64 = 56;
+const BAR_SHARE: u64 = 512;
+/// Seasons after which the counts are halved.
+const HALF_LIFE: u64 = 12;
+const TRIALS_PER_SEASON: u64 = 2;
 /// Items of litter that one new entry clears away, at most.
 const TIDIED: usize = 4;
+
+type Moka = Cache<Slot, (), BySlot>;
 
 pub(super) struct Budgets<P: Protocol> {
     slots: Arc<Slots<P>>,
     nursery: Queue,
-    /// Holds only weights. The answers are in the slots.
-    main: Cache<Slot, u32, BySlot>,
-    popularity: Arc<Popularity>,
+    main: Moka,
+    popularity: Popularity,
+    bar: Arc<Mutex<Bar>>,
     absent: Queue,
     pinned: Queue,
     settings: Settings,
@@ -65,30 +71,39 @@ pub(crate) struct Usage {
 
 fn main_budget(settings: &Settings) -> u64 {
     let budget = settings.found_budget;
-    budget - budget / NURSERY_SHARE - budget / POPULARITY_SHARE - budget / OVERSHOOT
+    let shares = [NURSERY_SHARE, OVERSHOOT, POPULARITY_SHARE, BAR_SHARE];
+    budget - shares.map(|share| budget / share).iter().sum::<u64>()
+}
+
+/// It holds only the slots' names. Even a weight for a value would add 16 B to each.
+fn moka_for<P: Protocol>(slots: &Arc<Slots<P>>, bar: &Arc<Mutex<Bar>>, budget: u64) -> Moka {
+    let (weighed, emptied, bar) = (Arc::clone(slots), Arc::clone(slots), Arc::clone(bar));
+    Cache::builder()
+        .max_capacity(budget)
+        .weigher(move |&slot, ()| weighed.get(slot, &weighed.guard()).map_or(1, |it| it.weight))
+        .eviction_policy(EvictionPolicy::lru())
+        .eviction_listener(move |slot: Arc<Slot>, (), cause| {
+            let (guard, is_mokas) = (emptied.guard(), |it: &Entry<P>| it.place.is(Place::Main));
+            if cause == RemovalCause::Size
+                && let Some(victim) = emptied.remove_if(*slot, is_mokas, &guard)
+            {
+                bar.lock().note_eviction(*slot, victim.weight);
+            }
+        })
+        .build_with_hasher(BySlot::default())
 }
 
 impl<P: Protocol> Budgets<P> {
     pub(super) fn new(settings: &Settings, slots: &Arc<Slots<P>>) -> Self {
-        let popularity = Arc::new(Popularity::new(settings.found_budget / POPULARITY_SHARE));
-        let (evicted_from, judge) = (Arc::clone(slots), Arc::clone(&popularity));
-        let main = Cache::builder()
-            .max_capacity(main_budget(settings))
-            .weigher(|_, &weight| weight)
-            .eviction_policy(EvictionPolicy::lru())
-            .eviction_listener(move |slot: Arc<Slot>, weight, cause| {
-                if cause == RemovalCause::Size {
-                    judge.set_bar_by(*slot, weight);
-                    let guard = evicted_from.guard();
-                    evicted_from.remove_if(*slot, |entry| entry.place.is(Place::Main), &guard);
-                }
-            })
-            .build_with_hasher(BySlot::default());
+        let bytes = |share| usize::try_from(settings.found_budget / share).unwrap_or(usize::MAX);
+        let bar = Arc::new(Mutex::new(Bar::new(bytes(BAR_SHARE))));
+        let main = moka_for(slots, &bar, main_budget(settings));
         Self {
             slots: Arc::clone(slots),
             nursery: Queue::default(),
             main,
-            popularity,
+            popularity: Popularity::new(bytes(POPULARITY_SHARE)),
+            bar,
             absent: Queue::default(),
             pinned: Queue::default(),
             settings: settings.clone(),
@@ -232,32 +247,40 @@ impl<P: Protocol> Budgets<P> {
     fn next_place(&self, slot: Slot, entry: &Entry<P>, new_requests: u8) -> Place {
         let requests = self.popularity.count(slot, new_requests);
         if self.main_room() >= entry.weight.into() {
-            // These will be the first victims.
-            self.popularity.set_bar_by(slot, entry.weight);
-            Place::Main
-        } else if self.popularity.clears_the_bar(requests, entry.weight) {
+            return Place::Main;
+        }
+        let usual_weight = self.main.weighted_size() / self.main.entry_count().max(1);
+        let mut bar = self.bar.lock();
+        bar.note_load(slot);
+        if bar.admits(requests, entry.weight, usual_weight) {
             Place::Main
         } else if entry.hits() > 0 {
             Place::Reprieved
         } else {
+            bar.note_refusal(slot, requests, entry.weight);
             Place::Gone
         }
     }
 
     fn age(&self, weight: u32) {
+        let season = self.settings.found_budget;
         let before = self.turnover.fetch_add(weight.into(), Ordering::Relaxed);
-        let [was, season] =
-            [before, before + u64::from(weight)].map(|it| it / self.settings.found_budget);
-        if season != was {
-            self.season.0.store(season as u8, Ordering::Relaxed);
+        let after = before.wrapping_add(weight.into());
+        let has_ended = |period: u64| before / period != after / period;
+        let trial = season.div_ceil(TRIALS_PER_SEASON);
+        if has_ended(trial) {
+            self.bar.lock().end_trial(trial);
         }
-        if season / HALF_LIFE != was / HALF_LIFE {
+        if has_ended(season) {
+            self.season.0.store((after / season) as u8, Ordering::Relaxed);
+        }
+        if has_ended(season.saturating_mul(HALF_LIFE)) {
             self.popularity.halve();
         }
     }
 
     fn offer(&self, slot: Slot, weight: u32) {
-        self.main.insert(slot, weight);
+        self.main.insert(slot, ());
         let offered = self.offered.fetch_add(weight.into(), Ordering::Relaxed) + u64::from(weight);
         if offered > self.settings.found_budget / OVERSHOOT {
             self.settle();

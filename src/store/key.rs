@@ -33,8 +33,8 @@ impl Slot {
     }
 
     /// Bits that have little to do with [`Self::shard`].
-    pub(super) fn mark(self) -> usize {
-        (self.0 >> 48) as usize
+    pub(super) fn mark(self) -> u16 {
+        (self.0 >> 48) as u16
     }
 
     pub(super) fn shard(self, shards: usize) -> usize {

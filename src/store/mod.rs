@@ -1,6 +1,7 @@
 //! Stored answers: hot slots that hits read, and moka behind them to choose what stays.
 
 mod answer;
+mod bar;
 mod budgets;
 mod entry;
 mod family;

@@ -134,11 +134,55 @@ async fn each_budget_fills_up_and_is_charged_for_exactly_what_it_holds() {
 #[tokio::test(start_paused = true)]
 async fn a_scan_flushes_none_of_the_answers_that_are_in_use() {
     let (_, origin, service) = small();
-    for id in (0..200).cycle().take(600).chain(1000..4000) {
+    for id in (0..200).cycle().take(600).chain(1000..7000) {
         service.read(id).await;
     }
     let before = origin.calls();
     for id in 0..200 {
+        service.read(id).await;
+    }
+    assert_eq!(origin.calls(), before);
+}
+
+/// The share of the last half of `ids` that hits, in a store for about 600 answers.
+async fn hit_rate(ids: impl Iterator<Item = u64>) -> f64 {
+    let (shield, origin) = (builder().seed(7).found_budget(MIB).build(), Origin::new());
+    let service = ShieldLayer::new(&shield, TTL).layer(origin.clone());
+    let mut calls = Vec::new();
+    for id in ids {
+        service.read(id).await;
+        calls.push(origin.calls());
+    }
+    let counted = &calls[calls.len() / 2..];
+    1.0 - (counted[counted.len() - 1] - counted[0]) as f64 / counted.len() as f64
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_that_are_hot_for_a_while_displace_those_that_were() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let rate = hit_rate((0..40_000).map(|turn| turn / 10 + random.u64(..300))).await;
+    assert!(rate > 0.75, "{rate}, where each key is asked for ten times");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_over_more_keys_than_fit_keeps_some_instead_of_evicting_each_in_turn() {
+    let rate = hit_rate((0..1200).cycle().take(40_000)).await;
+    assert!(rate > 0.35, "{rate}, where half of the keys fit");
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_answers_in_use_displace_small_ones_that_are_not() {
+    const LARGE: Range<u64> = 5000..5006;
+    let weigh = |id: &u64, _: &Version| if LARGE.contains(id) { 100 * KIB as usize } else { 10 };
+    let shield = Shield::builder(Keyed::new(|id: &u64| *id).weigher(weigh)).found_budget(MIB);
+    let origin = Origin::new();
+    let service = JitterTtlLayer::new(&shield.seed(7).build(), TTL).layer(origin.clone());
+    let mut random = fastrand::Rng::with_seed(1);
+    for id in (0..2000).cycle().take(6000).chain((0..120).map(|_| random.u64(LARGE))) {
+        service.read(id).await;
+    }
+    let before = origin.calls();
+    for id in LARGE {
         service.read(id).await;
     }
     assert_eq!(origin.calls(), before);
