@@ -13,34 +13,41 @@ use super::key::Slot;
 /// A counter has four bits.
 const MOST: u64 = 15;
 
-/// A count-min sketch, as in TinyLFU. A key has one counter in each quarter of one word.
-///
-/// Counts that race may be lost, which costs no more than a miss.
+/// A count-min sketch, as in TinyLFU. Counts that race may be lost, which costs no more than a miss.
 pub(super) struct Popularity {
     /// Made by the first count.
-    words: OnceLock<Box<[AtomicU64]>>,
+    blocks: OnceLock<Box<[Block]>>,
     length: usize,
 }
 
+/// One cache line. A key has one of the 32 counters in each of its four rows.
+#[derive(Default)]
+#[repr(align(64))]
+struct Block([[AtomicU64; 2]; 4]);
+
 impl Popularity {
     pub(super) fn new(bytes: usize) -> Self {
-        Self { words: OnceLock::new(), length: (bytes / size_of::<AtomicU64>()).max(1) }
+        Self { blocks: OnceLock::new(), length: (bytes / size_of::<Block>()).max(1) }
     }
 
     /// Adds requests for a key, and returns how many it has had.
     pub(super) fn count(&self, slot: Slot, requests: u8) -> u8 {
-        let words = self.words.get_or_init(|| (0..self.length).map(|_| 0.into()).collect());
-        let word = &words[slot.shard(words.len())];
-        let shifts: [_; 4] =
-            array::from_fn(|at| 16 * at + 4 * usize::from(slot.mark() >> (2 * at) & 3));
-        let before = word.load(Ordering::Relaxed);
-        let counter = |shift: usize| before >> shift & MOST;
-        let least = shifts.into_iter().map(counter).fold(MOST, u64::min);
+        let blocks =
+            self.blocks.get_or_init(|| (0..self.length).map(|_| Block::default()).collect());
+        let Block(rows) = &blocks[slot.shard(blocks.len())];
+        let counters: [_; 4] = array::from_fn(|row| {
+            let column = (slot.0 >> (59 - 5 * row)) as usize % 32;
+            let (word, shift) = (&rows[row][column / 16], column % 16 * 4);
+            (word, word.load(Ordering::Relaxed), shift)
+        });
+        let least =
+            counters.iter().map(|(_, bits, shift)| bits >> shift & MOST).fold(MOST, u64::min);
         let count = MOST.min(least + u64::from(requests));
-        // A counter that is higher already owes that to other keys.
-        let rise: u64 = shifts.map(|at| count.saturating_sub(counter(at)) << at).iter().sum();
-        if rise > 0 {
-            word.store(before + rise, Ordering::Relaxed);
+        for (word, bits, shift) in counters {
+            // A counter that is higher already owes that to other keys.
+            if bits >> shift & MOST < count {
+                word.store(bits & !(MOST << shift) | count << shift, Ordering::Relaxed);
+            }
         }
         count as u8
     }
@@ -48,7 +55,8 @@ impl Popularity {
     /// Lets old favourites give way.
     pub(super) fn halve(&self) {
         const LOW_BITS: u64 = 0x7777_7777_7777_7777;
-        for word in self.words.get().into_iter().flatten() {
+        let blocks = self.blocks.get().into_iter().flatten();
+        for word in blocks.flat_map(|Block(rows)| rows.as_flattened()) {
             word.store(word.load(Ordering::Relaxed) >> 1 & LOW_BITS, Ordering::Relaxed);
         }
     }
@@ -79,7 +87,7 @@ mod tests {
     }
 
     #[test]
-    fn keys_that_share_a_word_never_lower_each_other() {
+    fn keys_that_share_a_block_never_lower_each_other() {
         let popularity = Popularity::new(0);
         let keys = || slots().zip((1..=15).cycle()).take(100);
         keys().for_each(|(slot, requests)| _ = popularity.count(slot, requests));
