@@ -65,5 +65,6 @@ pub(crate) async fn buffer<B: http_body::Body<Data = Bytes>>(
             Err(frame) => break frame.into_trailers().ok(),
         }
     };
-    Buffered::Whole { data: read.into_boxed_slice().into(), trailers }
+    // Of one kind with a hot body's handles, so that the processor can foresee how each is cloned.
+    Buffered::Whole { data: Bytes::from_owner(read.into_boxed_slice()), trailers }
 }

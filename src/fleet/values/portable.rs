@@ -185,7 +185,7 @@ fn decode_http(bytes: &[u8]) -> Option<(HttpAnswer, usize)> {
     Some(HttpAnswer::new(
         (StatusCode::from_u16(status).ok()?, *VERSIONS.get(version)?),
         &header_map(headers)?,
-        (Bytes::copy_from_slice(body), trailers.as_ref()),
+        (Bytes::from_owner(Box::<[u8]>::from(body)), trailers.as_ref()),
         Duration::from_micros(age),
         selector,
     ))
