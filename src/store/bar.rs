@@ -22,7 +22,8 @@ const SLIGHT: u64 = 16;
 const TRICKLE: u8 = 32;
 
 pub(super) struct Bar {
-    requests: u8,
+    /// The requests that a key of a usual size needs.
+    height: u8,
     /// Keys that have left during this trial, by hash. A newer one overwrites an older.
     ghosts: Vec<Option<(u16, Fate)>>,
     room_for_ghosts: usize,
@@ -54,7 +55,7 @@ impl Tally {
 impl Bar {
     pub(super) fn new(bytes: usize) -> Self {
         Self {
-            requests: FIRST,
+            height: FIRST,
             ghosts: Vec::new(),
             room_for_ghosts: (bytes / size_of::<Option<(u16, Fate)>>()).max(1),
             evicted: Tally::default(),
@@ -64,10 +65,12 @@ impl Bar {
         }
     }
 
-    /// An entry that takes the room of several `usual` ones has a bar as many times higher.
+    /// Each step above the lowest counts once for every `usual` entry whose room this one takes.
+    /// But the hottest keys get in whatever their size, unless the store is shut.
     pub(super) fn admits(&mut self, requests: u8, weight: u32, usual: u64) -> bool {
         let size = ((u64::from(weight) + usual / 2) / usual.max(1)).max(1);
-        let needed = u64::from(LOWEST) + u64::from(self.requests - LOWEST) * size;
+        let by_size = u64::from(LOWEST) + u64::from(self.height - LOWEST) * size;
+        let needed = by_size.min(self.height.max(SHUT - 1).into());
         self.near_misses_in_a_row += u8::from(self.is_near(requests));
         let is_admitted = u64::from(requests) >= needed || self.near_misses_in_a_row > TRICKLE;
         if is_admitted {
@@ -77,7 +80,7 @@ impl Bar {
     }
 
     fn is_near(&self, requests: u8) -> bool {
-        requests + 1 >= self.requests
+        requests + 1 >= self.height
     }
 
     pub(super) fn note_refusal(&mut self, slot: Slot, requests: u8, weight: u32) {
@@ -99,7 +102,8 @@ impl Bar {
         self.ghosts[slot.shard(self.room_for_ghosts)] = Some((slot.mark(), fate));
     }
 
-    pub(super) fn note_load(&mut self, slot: Slot) {
+    /// A key that is up for admission after it has left has come back.
+    pub(super) fn note_candidate(&mut self, slot: Slot) {
         let Some(ghost) = self.ghosts.get_mut(slot.shard(self.room_for_ghosts)) else { return };
         if let Some((_, fate)) = ghost.take_if(|(mark, _)| *mark == slot.mark()) {
             self.tally(fate).returns += 1;
@@ -119,11 +123,11 @@ impl Bar {
         let matters = |bytes| bytes > turnover / SLIGHT;
         let is_out_of_reach =
             matters(take(&mut self.repeats)) && !matters(near.bytes) && near.returns == 0;
-        let lets_in_a_scan = self.requests < SCAN_PROOF && near.returns == 0;
+        let lets_in_a_scan = self.height < SCAN_PROOF && near.returns == 0;
         if near.returns_per_byte() > CLEARLY * evicted.returns_per_byte() || is_out_of_reach {
-            self.requests = LOWEST.max(self.requests - 1);
+            self.height = LOWEST.max(self.height - 1);
         } else if matters(evicted.bytes) || lets_in_a_scan {
-            self.requests = SHUT.min(self.requests + 1);
+            self.height = SHUT.min(self.height + 1);
         }
         self.ghosts.clear();
     }
@@ -136,13 +140,15 @@ mod tests {
     const KEYS: u64 = 1000;
 
     /// Of the keys of each fate, how many leave and how many of those come back.
-    fn after_trial(requests: u8, near_misses: [u64; 2], evicted: [u64; 2]) -> u8 {
-        let mut bar = Bar { requests, ..Bar::new(1 << 16) };
-        (0..near_misses[0]).for_each(|key| bar.note_refusal(Slot(key), requests - 1, 1));
+    fn after_trial(height: u8, near_misses: [u64; 2], evicted: [u64; 2]) -> u8 {
+        let mut bar = Bar { height, ..Bar::new(1 << 16) };
+        (0..near_misses[0]).for_each(|key| bar.note_refusal(Slot(key), height - 1, 1));
         (0..evicted[0]).for_each(|key| bar.note_eviction(Slot(KEYS + key), 1));
-        (0..near_misses[1]).chain(KEYS..KEYS + evicted[1]).for_each(|key| bar.note_load(Slot(key)));
+        (0..near_misses[1])
+            .chain(KEYS..KEYS + evicted[1])
+            .for_each(|key| bar.note_candidate(Slot(key)));
         bar.end_trial(KEYS);
-        bar.requests
+        bar.height
     }
 
     #[test]
@@ -165,16 +171,16 @@ mod tests {
 
     #[test]
     fn it_falls_if_keys_in_demand_come_nowhere_near_it() {
-        let mut bar = Bar { requests: SHUT, ..Bar::new(0) };
+        let mut bar = Bar { height: SHUT, ..Bar::new(0) };
         (0..KEYS).for_each(|key| bar.note_refusal(Slot(key), 5, 1));
         bar.end_trial(KEYS);
-        assert_eq!(bar.requests, SHUT - 1);
+        assert_eq!(bar.height, SHUT - 1);
     }
 
     #[test]
     fn a_larger_entry_needs_more_requests() {
         let least = |weight| (0..SHUT).find(|&requests| Bar::new(0).admits(requests, weight, 1000));
-        assert_eq!([100, 1400, 3000, 10_000].map(least), [Some(4), Some(4), Some(8), None]);
+        assert_eq!([100, 1400, 3000, 10_000].map(least), [4, 4, 8, 15].map(Some));
     }
 
     #[test]

@@ -31,9 +31,11 @@ const OVERSHOOT: u64 = 256;
 /// The shares that count requests, and that remember the keys that have left.
 const POPULARITY_SHARE: u64 = 56;
 const BAR_SHARE: u64 = 512;
+/// A season ends when this share has left the nursery. It is well under moka's, so a hot entry is
+/// heard of again before newer ones can push it out.
+const SEASON_SHARE: u64 = 2;
 /// Seasons after which the counts are halved.
-const HALF_LIFE: u64 = 12;
-const TRIALS_PER_SEASON: u64 = 2;
+const HALF_LIFE: u64 = 24;
 /// Items of litter that one new entry clears away, at most.
 const TIDIED: usize = 4;
 
@@ -128,7 +130,11 @@ impl<P: Protocol> Budgets<P> {
                 queue.add(item, weight);
                 self.drain(place, queue, guard);
             }
-            None => self.offer(slot, weight),
+            None => {
+                self.offer(slot, weight);
+                // The new answer may be larger, and take room that the nursery has borrowed.
+                self.drain(Place::Nursery, &self.nursery, guard);
+            }
         }
     }
 
@@ -160,8 +166,7 @@ impl<P: Protocol> Budgets<P> {
         }
     }
 
-    /// A season lasts until a whole budget's worth has left the nursery. A store with
-    /// room for all stays in one season, and its hits soon write nothing.
+    /// A store with room for all stays in one season, and its hits soon write nothing.
     #[inline]
     pub(super) fn season(&self) -> u8 {
         self.season.0.load(Ordering::Relaxed)
@@ -251,7 +256,7 @@ impl<P: Protocol> Budgets<P> {
         }
         let usual_weight = self.main.weighted_size() / self.main.entry_count().max(1);
         let mut bar = self.bar.lock();
-        bar.note_load(slot);
+        bar.note_candidate(slot);
         if bar.admits(requests, entry.weight, usual_weight) {
             Place::Main
         } else if entry.hits() > 0 {
@@ -263,15 +268,12 @@ impl<P: Protocol> Budgets<P> {
     }
 
     fn age(&self, weight: u32) {
-        let season = self.settings.found_budget;
+        let season = self.settings.found_budget.div_ceil(SEASON_SHARE);
         let before = self.turnover.fetch_add(weight.into(), Ordering::Relaxed);
         let after = before.wrapping_add(weight.into());
         let has_ended = |period: u64| before / period != after / period;
-        let trial = season.div_ceil(TRIALS_PER_SEASON);
-        if has_ended(trial) {
-            self.bar.lock().end_trial(trial);
-        }
         if has_ended(season) {
+            self.bar.lock().end_trial(season);
             self.season.0.store((after / season) as u8, Ordering::Relaxed);
         }
         if has_ended(season.saturating_mul(HALF_LIFE)) {

@@ -189,6 +189,53 @@ async fn large_answers_in_use_displace_small_ones_that_are_not() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn hot_answers_of_the_largest_size_get_in_among_small_ones_in_use() {
+    const LARGE: Range<u64> = 0..3;
+    let weigh = |id: &u64, _: &Version| if LARGE.contains(id) { 100 * KIB as usize } else { 10 };
+    let shield = Shield::builder(Keyed::new(|id: &u64| *id).weigher(weigh)).found_budget(MIB);
+    let shield = shield.seed(7).build();
+    let service = JitterTtlLayer::new(&shield, TTL).layer(Origin::new());
+    let (mut random, mut loads) = (fastrand::Rng::with_seed(1), 0);
+    for turn in 0..20_000 {
+        service.read(100 + turn / 10 + random.u64(..3000)).await;
+        if turn > 10_000 && turn % 10 == 0 {
+            let outcome = service.outcome(&shield, random.u64(LARGE)).await;
+            loads += usize::from(outcome == Outcome::Loaded);
+        }
+    }
+    assert!(loads < 100, "3 hot answers were loaded {loads} times in 1,000 reads");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_hottest_key_is_never_evicted_while_all_else_turns_over() {
+    let (shield, _, service) = small();
+    service.read(0).await;
+    for id in 1..5000 {
+        for _ in 0..4 {
+            service.read(id).await;
+        }
+        assert_eq!(service.outcome(&shield, 0).await, Outcome::Hit, "after {id} others");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn answers_that_grow_when_reloaded_stay_within_the_budget() {
+    let weigh = |_: &u64, row: &Version| if *row == Some(2) { 20 * KIB as usize } else { 0 };
+    let shield = Shield::builder(Keyed::new(|id: &u64| *id).weigher(weigh)).found_budget(MIB);
+    let (shield, origin) = (shield.build(), Origin::new());
+    let service = JitterTtlLayer::new(&shield, TTL).layer(origin.clone());
+    for id in 0..1100 {
+        service.read(id).await;
+    }
+    for id in 0..40 {
+        origin.write(id, Some(2));
+        shield.invalidate(id).await.unwrap();
+        service.read(id).await;
+        assert!(shield.stats().found_bytes <= MIB, "{:?}", shield.stats());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_answer_outlasts_the_reloads_of_another_and_still_gives_way_to_newer_ones() {
     let (shield, _, service) = small();
     service.read(MISSING).await;
