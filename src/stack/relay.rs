@@ -6,16 +6,17 @@
 use std::{
     any::{Any, TypeId},
     cell::Cell,
-    future::poll_fn,
     num::NonZeroU16,
-    pin::pin,
+    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    task::{Context, Poll},
 };
 
 use parking_lot::Mutex;
+use pin_project_lite::pin_project;
 
 use super::{Call, Content, Delivery, Keeper, Purpose, Reply, Role, trip::Trip};
 use crate::{
@@ -29,8 +30,24 @@ tokio::task_local! {
 }
 
 thread_local! {
-    /// Whether [`NEAREST`] is set, which a hit can read in a fraction of the time.
+    /// Whether a poll is running inside a relay. A hit reads this much sooner than [`NEAREST`].
     static IS_SURROUNDED: Cell<bool> = const { Cell::new(false) };
+}
+
+pin_project! {
+    struct Surrounded<F> {
+        #[pin]
+        work: F,
+    }
+}
+
+impl<F: Future> Future for Surrounded<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let _outside = Restore(IS_SURROUNDED.replace(true));
+        self.project().work.poll(cx)
+    }
 }
 
 /// Puts back what [`IS_SURROUNDED`] was.
@@ -178,14 +195,7 @@ impl<P: Protocol> Relay<P> {
         self: &Arc<Self>,
         work: F,
     ) -> impl Future<Output = F::Output> + use<F, P> {
-        NEAREST.scope(Arc::clone(self) as Arc<dyn Listener>, async {
-            let mut work = pin!(work);
-            poll_fn(|cx| {
-                let _outside = Restore(IS_SURROUNDED.replace(true));
-                work.as_mut().poll(cx)
-            })
-            .await
-        })
+        NEAREST.scope(Arc::clone(self) as Arc<dyn Listener>, Surrounded { work })
     }
 
     pub(super) fn handover(&self) -> Option<&Handover<P>> {

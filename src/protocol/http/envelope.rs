@@ -38,7 +38,7 @@ pub(crate) struct Selector {
 
 impl Selector {
     pub(super) fn selects(&self, caller: Head<'_>) -> bool {
-        key::selection(caller, &self.names) == self.values
+        key::has_selection(caller, &self.names, &self.values)
     }
 }
 

@@ -123,16 +123,27 @@ pub(super) fn host<'a>(head: Head<'a>) -> Option<&'a [u8]> {
 
 /// The named headers of a request, in the form that a key gives them.
 pub(super) fn selection(head: Head<'_>, names: &[HeaderName]) -> Vec<u8> {
-    let write = |key: &mut KeyWriter<'_>| {
-        for name in names {
-            key.field(name.as_ref());
-            key.group(|key| {
-                head.headers().get_all(name).iter().for_each(|it| key.field(it.as_bytes()))
-            });
-        }
-        Ok(())
-    };
+    let write = |key: &mut KeyWriter<'_>| write_selection(head, names, key);
     KeyWriter::fill(&mut Box::default(), usize::MAX, write).unwrap_or_default().to_vec()
+}
+
+pub(super) fn has_selection(head: Head<'_>, names: &[HeaderName], expected: &[u8]) -> bool {
+    let write = |key: &mut KeyWriter<'_>| write_selection(head, names, key);
+    KeyWriter::fill(&mut expected.into(), expected.len(), write) == Ok(expected)
+}
+
+fn write_selection(
+    head: Head<'_>,
+    names: &[HeaderName],
+    key: &mut KeyWriter<'_>,
+) -> Result<(), Bypass> {
+    for name in names {
+        key.field(name.as_ref());
+        key.group(|key| {
+            head.headers().get_all(name).iter().for_each(|it| key.field(it.as_bytes()))
+        });
+    }
+    Ok(())
 }
 
 pub(crate) fn family(key: &[u8]) -> Option<&[u8]> {
