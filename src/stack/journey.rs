@@ -36,8 +36,12 @@ struct Stub<P: Protocol> {
     write: Option<Arc<Trip>>,
 }
 
-/// The stages of a call, ready to run, and where its inner service's own result will arrive.
-type Departure<'a, P, Own> = (Persevering<'a, Reply<P>>, oneshot::Receiver<Own>);
+struct Departure<'a, P: Protocol, Own> {
+    stub: Stub<P>,
+    stages: Persevering<'a, Reply<P>>,
+    /// Where the inner service's own result will arrive.
+    own: oneshot::Receiver<Own>,
+}
 
 pub(super) async fn serve<P, S, Req>(
     service: ShieldService<P, S>,
@@ -51,7 +55,7 @@ where
     P: Accepts<Req> + Returns<S::Response, S::Error>,
 {
     let ShieldService { stack, inner } = service;
-    let (stub, (stages, mut own)) = depart(&stack, inner, held, intent, screening);
+    let Departure { stub, stages, mut own } = depart(&stack, inner, held, intent, screening);
     let reply = match stub.deadline {
         None => stages.await,
         Some(deadline) => timeout(deadline, stages).await.unwrap_or_else(|_| {
@@ -69,7 +73,7 @@ fn depart<P, S, Req>(
     held: P::Held,
     intent: Intent,
     screening: Screening,
-) -> (Stub<P>, Departure<'_, P, Output<P, S::Response, S::Error>>)
+) -> Departure<'_, P, Output<P, S::Response, S::Error>>
 where
     Req: Send + 'static,
     S: InnerService + Service<Req, Future: Send, Response: Send, Error: Send>,
@@ -101,7 +105,7 @@ where
 
     let trip = Arc::clone(&call.trip);
     let stages = Persevering::new(run_from(Arc::clone(stack), 0, call), trip, stack.shield.hub());
-    (stub, (stages, own))
+    Departure { stub, stages, own }
 }
 
 fn open<P: Protocol>(
