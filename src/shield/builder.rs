@@ -86,6 +86,7 @@ impl<P: Protocol> ShieldBuilder<P> {
     }
 
     /// The largest body that is stored or shared; a larger one streams through. The default is 1 MiB.
+    /// It holds for a typed response too, by its [weight](crate::Keyed::weigher).
     #[track_caller]
     pub fn max_body(mut self, bytes: usize) -> Self {
         self.settings.max_body = above_zero("max_body", bytes);

@@ -72,6 +72,7 @@ impl<T: Id> KnownIds<T> {
     }
 
     /// The share of missing ids that get through, from the next load on. The default is 0.0001.
+    /// With more ids than its capacity, up to twice as many get through until it is rebuilt.
     ///
     /// # Panics
     ///

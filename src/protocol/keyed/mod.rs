@@ -111,7 +111,8 @@ impl<Req: 'static, K: Key, Res: Shareable> Keyed<Req, K, Res> {
         self
     }
 
-    /// The heap bytes of a response. Without this, each found one counts as 1 KiB.
+    /// The heap bytes of a response. Without this, each found one counts as 1 KiB. One that weighs
+    /// more than [`max_body`](crate::ShieldBuilder::max_body) is neither stored nor shared.
     #[must_use]
     pub fn weigher(mut self, weigh: impl Fn(&K, &Res) -> usize + Send + Sync + 'static) -> Self {
         self.weigher = Some(Box::new(weigh));
