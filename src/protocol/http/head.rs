@@ -8,6 +8,7 @@ use http::{Extensions, HeaderMap, Method, Request, Uri};
 #[derive(Clone, Copy)]
 pub struct Head<'a> {
     method: &'a Method,
+    uri: &'a Uri,
     /// As the inner service will see it.
     pub(super) local_uri: &'a Uri,
     headers: &'a HeaderMap,
@@ -20,6 +21,7 @@ impl<'a> Head<'a> {
     pub(super) fn of<B>(request: &'a Request<B>) -> Self {
         Self {
             method: request.method(),
+            uri: full_uri(request),
             local_uri: request.uri(),
             headers: request.headers(),
             extensions: request.extensions(),
@@ -36,11 +38,7 @@ impl<'a> Head<'a> {
     /// The URI with the full path, also under axum's `Router::nest`.
     #[inline]
     pub fn uri(&self) -> &'a Uri {
-        #[cfg(feature = "axum")]
-        if let Some(axum::extract::OriginalUri(uri)) = self.extensions.get() {
-            return uri;
-        }
-        self.local_uri
+        self.uri
     }
 
     /// Whether it has come through an axum router.
@@ -60,6 +58,15 @@ impl<'a> Head<'a> {
     pub fn extensions(&self) -> &'a Extensions {
         self.extensions
     }
+}
+
+#[inline]
+fn full_uri<B>(request: &Request<B>) -> &Uri {
+    #[cfg(feature = "axum")]
+    if let Some(axum::extract::OriginalUri(uri)) = request.extensions().get() {
+        return uri;
+    }
+    request.uri()
 }
 
 impl fmt::Debug for Head<'_> {
