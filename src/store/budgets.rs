@@ -1,6 +1,6 @@
 //! What stays in memory.
 //!
-//! A found answer starts in the nursery, a queue that admits all, so a newly hot key hits at once.
+//! A found answer starts in the nursery, a queue that admits all, and stays while it gets hits.
 //! From there it goes to moka, which evicts what was used least recently. Once moka is full it is
 //! offered only keys that are popular enough to clear a [`Bar`], so a scan flushes nothing in use.
 
