@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Method, Response, StatusCode, Version,
     header::{self, AGE, CACHE_STATUS},
+    response::Parts,
 };
 
 use super::{
@@ -83,28 +84,23 @@ impl HttpAnswer {
         room: Room,
     ) -> Response<Body<B>> {
         let body = hot_body::clone(&self.body);
+        let respond =
+            |head| Response::from_parts(head, Body::whole(body, self.envelope.trailers.clone()));
+        let Some(note) = note else { return respond(self.origin_head()) };
         let mut head = self.envelope.copy_head(room);
         if let Some(value) = head.headers.values_mut().nth(self.envelope.place_of_age) {
             *value = cache_status::seconds(self.envelope.age + age);
         }
-        if !note.is_some_and(cache_status::is_plain_hit) {
-            self.reword(&mut head.headers, note);
+        if !cache_status::is_plain_hit(note) {
+            cache_status::reword(&mut head.headers, note);
         }
-        Response::from_parts(head, Body::whole(body, self.envelope.trailers.clone()))
+        respond(head)
     }
 
-    #[cold]
-    fn reword(&self, headers: &mut HeaderMap, note: Option<Note>) {
-        match note {
-            None => *headers = self.origin_headers(),
-            Some(note) => {
-                if let Ok(header::Entry::Occupied(mut members)) = headers.try_entry(CACHE_STATUS)
-                    && let Some(ours) = members.iter_mut().last()
-                {
-                    *ours = cache_status::value(note);
-                }
-            }
-        }
+    fn origin_head(&self) -> Parts {
+        let mut head = self.envelope.bare_head();
+        head.headers = self.origin_headers();
+        head
     }
 
     /// The response in the form that this caller asked for.

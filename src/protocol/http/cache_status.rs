@@ -3,7 +3,10 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use http::{HeaderMap, HeaderValue, header::CACHE_STATUS};
+use http::{
+    HeaderMap, HeaderValue,
+    header::{CACHE_STATUS, Entry},
+};
 
 use super::headers::put;
 use crate::{
@@ -17,6 +20,16 @@ pub(crate) const HIT: HeaderValue = HeaderValue::from_static("shield; hit");
 #[inline]
 pub(crate) fn append(headers: &mut HeaderMap, note: Note) {
     put(headers, CACHE_STATUS, value(note));
+}
+
+/// Replaces this cache's member, which is the last.
+#[cold]
+pub(super) fn reword(headers: &mut HeaderMap, note: Note) {
+    if let Ok(Entry::Occupied(mut members)) = headers.try_entry(CACHE_STATUS)
+        && let Some(ours) = members.iter_mut().last()
+    {
+        *ours = value(note);
+    }
 }
 
 /// Whether [`HIT`] says all that there is to say.

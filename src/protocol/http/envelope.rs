@@ -74,6 +74,13 @@ static USUAL: LazyLock<Vec<Envelope>> = LazyLock::new(|| {
     USUAL_STATUSES.into_iter().flat_map(with_each_type).collect()
 });
 
+#[inline]
+fn bare_head(status: StatusCode, version: Version) -> Parts {
+    let mut head = Response::new(()).into_parts().0;
+    (head.status, head.version) = (status, version);
+    head
+}
+
 impl Envelope {
     fn new(
         (status, version): (StatusCode, Version),
@@ -86,8 +93,8 @@ impl Envelope {
         put(&mut headers, CACHE_STATUS, cache_status::HIT);
         let has_validator = status == StatusCode::OK && conditional::has_validator(&headers);
         let place_of_age = headers.iter().take_while(|&(name, _)| name != AGE).count();
-        let mut head = Response::new(()).into_parts().0;
-        (head.status, head.version, head.headers) = (status, version, headers);
+        let mut head = bare_head(status, version);
+        head.headers = headers;
         Self { head, place_of_age, trailers, age, selector, has_validator }
     }
 
@@ -101,13 +108,17 @@ impl Envelope {
 
     /// A clone has no room to spare, and growing it costs more than building a small map anew.
     fn rebuild_head(&self) -> Parts {
-        let mut head = Response::new(()).into_parts().0;
-        (head.status, head.version) = (self.head.status, self.head.version);
+        let mut head = self.bare_head();
         head.headers.reserve(FEW_HEADERS + 1);
         for (name, value) in &self.head.headers {
             put(&mut head.headers, name.clone(), value.clone());
         }
         head
+    }
+
+    #[inline]
+    pub(super) fn bare_head(&self) -> Parts {
+        bare_head(self.head.status, self.head.version)
     }
 
     fn has(&self, line: (StatusCode, Version), headers: &HeaderMap) -> bool {
