@@ -5,14 +5,14 @@
 
 use std::mem::take;
 
-use super::key::Slot;
+use super::{key::Slot, popularity::MOST};
 
 const LOWEST: u8 = 2;
 /// Keys share counters, so one in a hundred of a scan's seems to have been asked for twice.
 const SCAN_PROOF: u8 = 3;
 const FIRST: u8 = 4;
 /// Above any count.
-const SHUT: u8 = 16;
+const SHUT: u8 = MOST as u8 + 1;
 /// The bar falls if those kept out come back this many times as often. Near misses always do a
 /// little better than victims, which were picked for being idle.
 const CLEARLY: f64 = 4.0;
@@ -70,7 +70,7 @@ impl Bar {
     pub(super) fn admits(&mut self, requests: u8, weight: u32, usual: u64) -> bool {
         let size = ((u64::from(weight) + usual / 2) / usual.max(1)).max(1);
         let by_size = u64::from(LOWEST) + u64::from(self.height - LOWEST) * size;
-        let needed = by_size.min(self.height.max(SHUT - 1).into());
+        let needed = by_size.min(MOST.max(self.height.into()));
         self.near_misses_in_a_row += u8::from(self.is_near(requests));
         let is_admitted = u64::from(requests) >= needed || self.near_misses_in_a_row > TRICKLE;
         if is_admitted {

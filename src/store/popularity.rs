@@ -11,7 +11,7 @@ use std::{
 use super::key::Slot;
 
 /// A counter has four bits.
-const MOST: u64 = 15;
+pub(super) const MOST: u64 = 15;
 
 /// A count-min sketch, as in TinyLFU. Counts that race may be lost, which costs no more than a miss.
 pub(super) struct Popularity {
