@@ -170,13 +170,17 @@ async fn a_loop_over_more_keys_than_fit_keeps_some_instead_of_evicting_each_in_t
     assert!(rate > 0.35, "{rate}, where half of the keys fit");
 }
 
+/// A store of 1 MiB, in which these ids weigh 100 KiB and all others next to nothing.
+fn with_large(ids: Range<u64>) -> Shield<Users> {
+    let weigh = move |id: &u64, _: &Version| if ids.contains(id) { 100 * KIB as usize } else { 10 };
+    Shield::builder(Keyed::new(|id: &u64| *id).weigher(weigh)).found_budget(MIB).seed(7).build()
+}
+
 #[tokio::test(start_paused = true)]
 async fn large_answers_in_use_displace_small_ones_that_are_not() {
     const LARGE: Range<u64> = 5000..5006;
-    let weigh = |id: &u64, _: &Version| if LARGE.contains(id) { 100 * KIB as usize } else { 10 };
-    let shield = Shield::builder(Keyed::new(|id: &u64| *id).weigher(weigh)).found_budget(MIB);
     let origin = Origin::new();
-    let service = JitterTtlLayer::new(&shield.seed(7).build(), TTL).layer(origin.clone());
+    let service = JitterTtlLayer::new(&with_large(LARGE), TTL).layer(origin.clone());
     let mut random = fastrand::Rng::with_seed(1);
     for id in (0..2000).cycle().take(6000).chain((0..120).map(|_| random.u64(LARGE))) {
         service.read(id).await;
@@ -191,9 +195,7 @@ async fn large_answers_in_use_displace_small_ones_that_are_not() {
 #[tokio::test(start_paused = true)]
 async fn hot_answers_of_the_largest_size_get_in_among_small_ones_in_use() {
     const LARGE: Range<u64> = 0..3;
-    let weigh = |id: &u64, _: &Version| if LARGE.contains(id) { 100 * KIB as usize } else { 10 };
-    let shield = Shield::builder(Keyed::new(|id: &u64| *id).weigher(weigh)).found_budget(MIB);
-    let shield = shield.seed(7).build();
+    let shield = with_large(LARGE);
     let service = JitterTtlLayer::new(&shield, TTL).layer(Origin::new());
     let (mut random, mut loads) = (fastrand::Rng::with_seed(1), 0);
     for turn in 0..20_000 {
