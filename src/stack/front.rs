@@ -147,10 +147,9 @@ impl<P: Protocol> Stack<P> {
                 #[inline(always)]
                 |key| {
                     let key = key.inspect_err(|&why| bypass = Some(why)).ok()?;
-                    self.hit(
-                        store.get(layer, key, store.hash(key), guard.insert(store.guard()))?,
-                        head,
-                    )
+                    let hash = store.hash(key);
+                    *guard = Some(store.guard());
+                    self.hit(store.get(layer, key, hash, guard.as_ref()?)?, head)
                 },
             );
             if let Some(hit) = hit {

@@ -78,7 +78,7 @@ impl<P: Protocol> Store<P> {
     }
 
     /// Keeps the entries that are read under it alive.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn guard(&self) -> ReadGuard<'_> {
         self.slots.guard()
     }

@@ -19,7 +19,7 @@ impl<P: Protocol> Slots<P> {
         Self { entries: papaya::HashMap::default(), families: Families::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn guard(&self) -> LocalGuard<'_> {
         self.entries.guard()
     }
