@@ -107,22 +107,23 @@ impl Outcome {
 
     /// Every outcome, in the order of [`Self::index`].
     pub(crate) fn all() -> impl Iterator<Item = Self> {
-        Self::UNBYPASSED.into_iter().chain(Bypass::ALL.map(Self::Bypassed))
+        Bypass::ALL.map(Self::Bypassed).into_iter().chain(Self::UNBYPASSED)
     }
 
     #[inline]
     pub(crate) fn index(self) -> usize {
+        const FIRST: usize = Bypass::ALL.len();
         match self {
-            Self::Hit => 0,
-            Self::Absent => 1,
-            Self::Loaded => 2,
-            Self::Coalesced => 3,
-            Self::Stale => 4,
-            Self::Fallback => 5,
-            Self::Gated => 6,
-            Self::Refused => 7,
-            Self::Write => 8,
-            Self::Bypassed(why) => Self::UNBYPASSED.len() + why as usize,
+            Self::Bypassed(why) => why as usize,
+            Self::Hit => FIRST,
+            Self::Absent => FIRST + 1,
+            Self::Loaded => FIRST + 2,
+            Self::Coalesced => FIRST + 3,
+            Self::Stale => FIRST + 4,
+            Self::Fallback => FIRST + 5,
+            Self::Gated => FIRST + 6,
+            Self::Refused => FIRST + 7,
+            Self::Write => FIRST + 8,
         }
     }
 
