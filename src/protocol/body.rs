@@ -19,11 +19,18 @@ pin_project! {
     }
 }
 
-// The rare case is boxed, since a response is moved many times on its way out.
+// A response is moved many times on its way out. Nested so, this needs no tag beside its `Bytes`.
 pin_project! {
     #[project = SourceProjection]
     enum Source<B: http_body::Body> {
         Whole { data: Bytes },
+        Flowing { #[pin] flow: Flow<B> },
+    }
+}
+
+pin_project! {
+    #[project = FlowProjection]
+    enum Flow<B: http_body::Body> {
         Untouched { #[pin] body: B },
         Spliced { splice: Box<Splice<B>> },
     }
@@ -45,7 +52,7 @@ type Next<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
 impl<B: http_body::Body> Body<B> {
     #[inline]
     pub(crate) fn untouched(body: B) -> Self {
-        Self { source: Source::Untouched { body } }
+        Self { source: Source::Flowing { flow: Flow::Untouched { body } } }
     }
 
     #[inline(always)]
@@ -70,7 +77,8 @@ impl<B: http_body::Body> Body<B> {
     }
 
     fn spliced(first: Bytes, rest: Rest<B>) -> Self {
-        Self { source: Source::Spliced { splice: Box::new(Splice { first, rest }) } }
+        let splice = Box::new(Splice { first, rest });
+        Self { source: Source::Flowing { flow: Flow::Spliced { splice } } }
     }
 }
 
@@ -83,8 +91,10 @@ impl<B: http_body::Body<Data = Bytes>> http_body::Body for Body<B> {
         match self.project().source.project() {
             SourceProjection::Whole { data } if data.is_empty() => Poll::Ready(None),
             SourceProjection::Whole { data } => take(data),
-            SourceProjection::Untouched { body } => body.poll_frame(cx),
-            SourceProjection::Spliced { splice } => splice.poll_frame(cx),
+            SourceProjection::Flowing { flow } => match flow.project() {
+                FlowProjection::Untouched { body } => body.poll_frame(cx),
+                FlowProjection::Spliced { splice } => splice.poll_frame(cx),
+            },
         }
     }
 
@@ -92,8 +102,8 @@ impl<B: http_body::Body<Data = Bytes>> http_body::Body for Body<B> {
     fn is_end_stream(&self) -> bool {
         match &self.source {
             Source::Whole { data } => data.is_empty(),
-            Source::Untouched { body } => body.is_end_stream(),
-            Source::Spliced { splice } => splice.is_end_stream(),
+            Source::Flowing { flow: Flow::Untouched { body } } => body.is_end_stream(),
+            Source::Flowing { flow: Flow::Spliced { splice } } => splice.is_end_stream(),
         }
     }
 
@@ -101,8 +111,8 @@ impl<B: http_body::Body<Data = Bytes>> http_body::Body for Body<B> {
     fn size_hint(&self) -> SizeHint {
         match &self.source {
             Source::Whole { data } => SizeHint::with_exact(data.len() as u64),
-            Source::Untouched { body } => body.size_hint(),
-            Source::Spliced { splice } => splice.size_hint(),
+            Source::Flowing { flow: Flow::Untouched { body } } => body.size_hint(),
+            Source::Flowing { flow: Flow::Spliced { splice } } => splice.size_hint(),
         }
     }
 }
@@ -113,6 +123,7 @@ fn take<E>(data: &mut Bytes) -> Next<E> {
 }
 
 impl<B: http_body::Body<Data = Bytes>> Splice<B> {
+    #[inline(never)]
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Next<B::Error> {
         match &mut self.rest {
             _ if !self.first.is_empty() => take(&mut self.first),
