@@ -155,7 +155,8 @@ fn header_map(fields: Fields<'_, &[u8]>) -> Option<HeaderMap> {
 }
 
 fn encode_http(answer: &HttpAnswer) -> Option<Vec<u8>> {
-    let (headers, selector) = (answer.origin_headers(), answer.envelope.selector.as_deref());
+    let (headers, selector) =
+        (answer.envelope.origin_headers(), answer.envelope.selector.as_deref());
     let wire: Wire<'_, Binary<'_>> = (
         answer.status().as_u16(),
         VERSIONS.iter().position(|&version| version == answer.envelope.head.version)?,

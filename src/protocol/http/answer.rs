@@ -3,16 +3,11 @@
 use std::{fmt, time::Duration};
 
 use bytes::Bytes;
-use http::{
-    HeaderMap, HeaderValue, Method, Response, StatusCode, Version,
-    header::{self, AGE, CACHE_STATUS},
-    response::Parts,
-};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Version, header};
 
 use super::{
-    Head, cache_status, conditional,
+    Head, conditional,
     envelope::{Room, Selector, SharedEnvelope},
-    headers::put,
     hot_body,
 };
 use crate::protocol::{Body, Note};
@@ -53,20 +48,6 @@ impl HttpAnswer {
         &self.body
     }
 
-    /// The headers as the origin gave them, less those that are never replayed.
-    pub(crate) fn origin_headers(&self) -> HeaderMap {
-        let mut headers = HeaderMap::clone(&self.envelope.head.headers);
-        if self.envelope.age.is_zero() {
-            headers.remove(AGE);
-        }
-        if let Ok(header::Entry::Occupied(members)) = headers.try_entry(CACHE_STATUS) {
-            let mut members: Vec<_> = members.remove_entry_mult().1.collect();
-            members.pop();
-            members.into_iter().for_each(|member| put(&mut headers, CACHE_STATUS, member));
-        }
-        headers
-    }
-
     #[inline(always)]
     pub(super) fn fits(&self, caller: Head<'_>) -> bool {
         match &self.envelope.selector {
@@ -83,24 +64,13 @@ impl HttpAnswer {
         note: Option<Note>,
         room: Room,
     ) -> Response<Body<B>> {
-        let body = hot_body::clone(&self.body);
-        let respond =
-            |head| Response::from_parts(head, Body::whole(body, self.envelope.trailers.clone()));
-        let Some(note) = note else { return respond(self.origin_head()) };
-        let mut head = self.envelope.copy_head(room);
-        if let Some(value) = head.headers.values_mut().nth(self.envelope.place_of_age) {
-            *value = cache_status::seconds(self.envelope.age + age);
-        }
-        if !cache_status::is_plain_hit(note) {
-            cache_status::reword(&mut head.headers, note);
-        }
-        respond(head)
-    }
-
-    fn origin_head(&self) -> Parts {
-        let mut head = self.envelope.bare_head();
-        head.headers = self.origin_headers();
-        head
+        let envelope = &*self.envelope;
+        let head = match note {
+            Some(note) => envelope.annotated_head(age, note, room),
+            None => envelope.origin_head(),
+        };
+        let body = Body::whole(hot_body::clone(&self.body), envelope.trailers.clone());
+        Response::from_parts(head, body)
     }
 
     /// The response in the form that this caller asked for.

@@ -83,11 +83,12 @@ fn member(outcome: Outcome) -> String {
 pub(crate) fn seconds(span: Duration) -> HeaderValue {
     static TEXT: LazyLock<String> =
         LazyLock::new(|| (0..=3600).map(|number| format!("{number} ")).collect());
-    static NUMBERS: LazyLock<Vec<&str>> = LazyLock::new(|| TEXT.split_whitespace().collect());
+    static NUMBERS: LazyLock<Vec<HeaderValue>> =
+        LazyLock::new(|| TEXT.split_whitespace().map(HeaderValue::from_static).collect());
 
     let seconds = span.as_secs();
     match usize::try_from(seconds).ok().and_then(|seconds| NUMBERS.get(seconds)) {
-        Some(number) => HeaderValue::from_static(number),
+        Some(number) => number.clone(),
         None => seconds.into(),
     }
 }

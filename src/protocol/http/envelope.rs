@@ -2,6 +2,7 @@
 
 use std::{
     ops::Deref,
+    ptr,
     sync::{Arc, LazyLock},
     time::Duration,
 };
@@ -14,15 +15,15 @@ use http::{
 
 use super::{
     Head, cache_status, conditional,
-    headers::{self, COMMON_TYPES, put},
+    headers::{COMMON_TYPES, PER_HEADER, keep_for_replay, put, sized_for},
     key,
 };
+use crate::protocol::Note;
 
 pub(crate) struct Envelope {
-    /// Ready for a hit, but for the value of `Age`. The shield's `Cache-Status` comes last.
+    /// Ready for a hit, but for the value of `Age`. That comes first, where it is found without a
+    /// lookup. The shield's `Cache-Status` comes after the origin's.
     pub(crate) head: Parts,
-    /// Among the headers' values. Counting up to it is quicker than looking it up.
-    pub(super) place_of_age: usize,
     pub(crate) trailers: Option<HeaderMap>,
     /// How old the origin said it was.
     pub(crate) age: Duration,
@@ -68,7 +69,7 @@ static USUAL: LazyLock<Vec<Envelope>> = LazyLock::new(|| {
     let with_each_type = |status| {
         types.clone().into_iter().chain([None]).map(move |content_type| {
             let headers = content_type.into_iter().collect();
-            Envelope::new((status, Version::default()), headers, None, Duration::ZERO, None)
+            Envelope::new((status, Version::default()), &headers, None, Duration::ZERO, None).0
         })
     };
     USUAL_STATUSES.into_iter().flat_map(with_each_type).collect()
@@ -82,28 +83,65 @@ fn bare_head(status: StatusCode, version: Version) -> Parts {
 }
 
 impl Envelope {
+    /// Returns the envelope with its weight in bytes.
     fn new(
         (status, version): (StatusCode, Version),
-        mut headers: HeaderMap,
-        trailers: Option<HeaderMap>,
+        headers: &HeaderMap,
+        trailers: Option<&HeaderMap>,
         age: Duration,
         selector: Option<Box<Selector>>,
-    ) -> Self {
-        put(&mut headers, AGE, cache_status::seconds(age));
-        put(&mut headers, CACHE_STATUS, cache_status::HIT);
-        let has_validator = status == StatusCode::OK && conditional::has_validator(&headers);
-        let place_of_age = headers.iter().take_while(|&(name, _)| name != AGE).count();
+    ) -> (Self, usize) {
+        let mut weight = size_of::<Self>()
+            + ADDED * PER_HEADER
+            + selector.as_ref().map_or(0, |selector| 2 * selector.values.len());
         let mut head = bare_head(status, version);
-        head.headers = headers;
-        Self { head, place_of_age, trailers, age, selector, has_validator }
+        head.headers = sized_for(headers, ADDED);
+        put(&mut head.headers, AGE, cache_status::seconds(age));
+        weight += keep_for_replay(headers, &mut head.headers);
+        put(&mut head.headers, CACHE_STATUS, cache_status::HIT);
+        let trailers = trailers.map(|trailers| {
+            let mut kept = sized_for(trailers, 0);
+            weight += keep_for_replay(trailers, &mut kept);
+            kept
+        });
+        let has_validator = status == StatusCode::OK && conditional::has_validator(&head.headers);
+        (Self { head, trailers, age, selector, has_validator }, weight)
     }
 
-    #[inline(always)]
-    pub(super) fn copy_head(&self, room: Room) -> Parts {
-        if room == Room::None || self.head.headers.len() > FEW_HEADERS {
-            return self.head.clone();
+    /// The headers as the origin gave them, less those that are never replayed.
+    pub(crate) fn origin_headers(&self) -> HeaderMap {
+        let stored = &self.head.headers;
+        let our_status = stored.get_all(CACHE_STATUS).into_iter().next_back();
+        let mut headers = sized_for(stored, 0);
+        for (name, value) in stored.iter().skip(self.age.is_zero().into()) {
+            if our_status.is_none_or(|ours| !ptr::eq(ours, value)) {
+                put(&mut headers, name.clone(), value.clone());
+            }
         }
-        self.rebuild_head()
+        headers
+    }
+
+    pub(super) fn origin_head(&self) -> Parts {
+        let mut head = self.bare_head();
+        head.headers = self.origin_headers();
+        head
+    }
+
+    /// The head with what the shield has to say in it.
+    #[inline(always)]
+    pub(super) fn annotated_head(&self, age: Duration, note: Note, room: Room) -> Parts {
+        let mut head = if room == Room::None || self.head.headers.len() > FEW_HEADERS {
+            self.head.clone()
+        } else {
+            self.rebuild_head()
+        };
+        if let Some(value) = head.headers.values_mut().next() {
+            *value = cache_status::seconds(self.age + age);
+        }
+        if !cache_status::is_plain_hit(note) {
+            cache_status::reword(&mut head.headers, note);
+        }
+        head
     }
 
     /// A clone has no room to spare, and growing it costs more than building a small map anew.
@@ -117,7 +155,7 @@ impl Envelope {
     }
 
     #[inline]
-    pub(super) fn bare_head(&self) -> Parts {
+    fn bare_head(&self) -> Parts {
         bare_head(self.head.status, self.head.version)
     }
 
@@ -127,7 +165,7 @@ impl Envelope {
         };
         (self.head.status, self.head.version) == line
             && self.head.headers.len() == headers.len() + ADDED
-            && self.head.headers.iter().zip(headers).all(is_same)
+            && self.head.headers.iter().skip(1).zip(headers).all(is_same)
     }
 }
 
@@ -144,13 +182,8 @@ impl SharedEnvelope {
         if is_plain && let Some(usual) = USUAL.iter().find(|usual| usual.has(line, headers)) {
             return (Self::Usual(usual), 0);
         }
-        let (headers, header_weight) = headers::for_replay(headers, ADDED);
-        let (trailers, trailer_weight) = trailers.map(|it| headers::for_replay(it, 0)).unzip();
-        let weight = size_of::<Envelope>()
-            + header_weight
-            + trailer_weight.unwrap_or(0)
-            + selector.as_ref().map_or(0, |selector| 2 * selector.values.len());
-        (Self::Own(Arc::new(Envelope::new(line, headers, trailers, age, selector))), weight)
+        let (envelope, weight) = Envelope::new(line, headers, trailers, age, selector);
+        (Self::Own(Arc::new(envelope)), weight)
     }
 }
 

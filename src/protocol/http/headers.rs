@@ -96,17 +96,20 @@ pub(crate) fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item 
     lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
 }
 
-/// Response headers as they may be replayed, with their weight in bytes.
+/// A map's entry, its index, and the allocations behind a value.
+pub(super) const PER_HEADER: usize = 200;
+
+/// An empty map with room for these headers and `more`.
+pub(super) fn sized_for(headers: &HeaderMap, more: usize) -> HeaderMap {
+    HeaderMap::try_with_capacity(headers.keys_len() + more).unwrap_or_default()
+}
+
+/// Adds to `kept` the response headers that may be replayed, and returns their weight in bytes.
 ///
 /// The values are copied, since as they come they are slices of a connection's read buffer.
-pub(crate) fn for_replay(headers: &HeaderMap, spare_room: usize) -> (HeaderMap, usize) {
-    /// A map's entry, its index, and the allocations behind a value.
-    const PER_HEADER: usize = 200;
-
+pub(super) fn keep_for_replay(headers: &HeaderMap, kept: &mut HeaderMap) -> usize {
     let per_connection: Vec<_> = list(headers, header::CONNECTION).collect();
-    let mut kept =
-        HeaderMap::try_with_capacity(headers.keys_len() + spare_room).unwrap_or_default();
-    let mut weight = spare_room * PER_HEADER;
+    let mut weight = 0;
     for (name, value) in headers {
         let text = name.as_str();
         if matches!(role(name), Role::ExchangeId | Role::HopByHop)
@@ -116,9 +119,9 @@ pub(crate) fn for_replay(headers: &HeaderMap, spare_room: usize) -> (HeaderMap, 
             continue;
         }
         weight += PER_HEADER + text.len() + value.len();
-        put(&mut kept, name.clone(), detach(value));
+        put(kept, name.clone(), detach(value));
     }
-    (kept, weight)
+    weight
 }
 
 /// Appends a header, unless the map is at the largest size that it can have.

@@ -50,10 +50,17 @@ impl Handles {
         self.clones = self.clones.wrapping_add(1);
         // The handle keeps its memory from being reused, so the same place means the same bytes.
         let is_held = ptr::eq(&handle[..], &body[..]);
-        if self.clones.is_multiple_of(SAMPLING) && !is_held && (1..=LARGEST).contains(&body.len()) {
-            *handle = Bytes::from_owner(Apart(body.clone()));
+        if self.clones.is_multiple_of(SAMPLING) {
+            hold(handle, body);
         }
         std::hint::select_unpredictable(is_held, &*handle, body)
+    }
+}
+
+#[cold]
+fn hold(handle: &mut Bytes, body: &Bytes) {
+    if !ptr::eq(&handle[..], &body[..]) && (1..=LARGEST).contains(&body.len()) {
+        *handle = Bytes::from_owner(Apart(body.clone()));
     }
 }
 
