@@ -141,7 +141,7 @@ impl<P: Protocol> Stack<P> {
         let mut bypass = None;
         if let Some(layer) = self.front.replays {
             let store = &self.shield.core().store;
-            let hit = self.with_key(
+            let entry = self.with_key(
                 head,
                 intent,
                 #[inline(always)]
@@ -149,10 +149,12 @@ impl<P: Protocol> Stack<P> {
                     let key = key.inspect_err(|&why| bypass = Some(why)).ok()?;
                     let hash = store.hash(key);
                     *guard = Some(store.guard());
-                    self.hit(store.get(layer, key, hash, guard.as_ref()?)?, head)
+                    store.get(layer, key, hash, guard.as_ref()?)
                 },
             );
-            if let Some(hit) = hit {
+            if let Some(entry) = entry
+                && let Some(hit) = self.hit(entry, head)
+            {
                 return Glance::Hit(hit);
             }
         }

@@ -9,7 +9,7 @@ use crate::{
     Bypass, Shield,
     protocol::http::{
         headers::{Role, role},
-        key_writer::{HeaderList, KeyWriter},
+        key_writer::{HeaderList, KeyWriter, Written},
     },
 };
 
@@ -57,12 +57,7 @@ impl Grpc {
         }
     }
 
-    #[inline]
-    pub(super) fn write_key(
-        &self,
-        request: &Request,
-        key: &mut KeyWriter<'_>,
-    ) -> Result<(), Bypass> {
+    pub(super) fn write_key<'k>(&self, request: &Request, mut key: KeyWriter<'k>) -> Written<'k> {
         let method = self.method_of(request).filter(|_| request.parts.method == Method::POST);
         let method = method.ok_or(Bypass::Method)?;
         // No invalidation could find the answer to a message that can't be read.
@@ -71,7 +66,8 @@ impl Grpc {
         let frame = frame.ok_or(Bypass::Body)?;
 
         let (mut identity, mut variant) = (HeaderList::new(), HeaderList::new());
-        for header @ (name, _) in request.headers() {
+        for (name, value) in request.headers() {
+            let header = (name.as_str(), value);
             match self.place_of(name) {
                 Place::Identity => identity.push(header),
                 Place::Variant => variant.push(header),
@@ -94,6 +90,6 @@ impl Grpc {
             key.headers(&mut identity);
         });
         key.headers(&mut variant);
-        if partitioned { Ok(()) } else { Err(Bypass::NoPartition) }
+        if partitioned { Ok(key) } else { Err(Bypass::NoPartition) }
     }
 }

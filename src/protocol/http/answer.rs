@@ -14,9 +14,11 @@ use crate::protocol::{Body, Note};
 
 /// A response as the shield keeps it.
 #[derive(Clone)]
+// Between fields that a hit reads early, the body is in the processor's cache when it is wanted.
+#[repr(C)]
 pub struct HttpAnswer {
-    pub(crate) envelope: SharedEnvelope,
     body: Bytes,
+    pub(crate) envelope: SharedEnvelope,
 }
 
 impl HttpAnswer {
@@ -65,12 +67,12 @@ impl HttpAnswer {
         room: Room,
     ) -> Response<Body<B>> {
         let envelope = &*self.envelope;
+        let body = hot_body::clone(&self.body);
         let head = match note {
             Some(note) => envelope.annotated_head(age, note, room),
             None => envelope.origin_head(),
         };
-        let body = Body::whole(hot_body::clone(&self.body), envelope.trailers.clone());
-        Response::from_parts(head, body)
+        Response::from_parts(head, Body::whole(body, envelope.trailers.clone()))
     }
 
     /// The response in the form that this caller asked for.

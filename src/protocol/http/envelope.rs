@@ -130,13 +130,14 @@ impl Envelope {
     /// The head with what the shield has to say in it.
     #[inline(always)]
     pub(super) fn annotated_head(&self, age: Duration, note: Note, room: Room) -> Parts {
+        let age = cache_status::seconds(self.age + age);
         let mut head = if room == Room::None || self.head.headers.len() > FEW_HEADERS {
             self.head.clone()
         } else {
             self.rebuild_head()
         };
         if let Some(value) = head.headers.values_mut().next() {
-            *value = cache_status::seconds(self.age + age);
+            *value = age;
         }
         if !cache_status::is_plain_hit(note) {
             cache_status::reword(&mut head.headers, note);

@@ -9,99 +9,85 @@ use smallvec::SmallVec;
 use super::{
     Head, Http,
     headers::{self, Role},
-    key_writer::{HeaderList, KeyWriter, LENGTH, fields},
+    key_writer::{HeaderList, KeyWriter, LENGTH, Written, fields},
     rules::Identity,
 };
 use crate::Bypass;
 
-/// The headers of a request that count.
-#[derive(Default)]
-pub(super) struct Counted<'a> {
-    host: Option<&'a HeaderValue>,
-    credentials: HeaderList<'a>,
-    others: HeaderList<'a>,
-}
-
 impl Http {
-    /// It fills `counted` in place, since that is too large to return.
-    #[inline(always)]
-    pub(super) fn sift<'a>(&self, head: Head<'a>, counted: &mut Counted<'a>) -> Result<(), Bypass> {
+    pub(super) fn write_key<'k>(&self, head: Head<'_>, mut key: KeyWriter<'k>) -> Written<'k> {
         if head.has_body {
             return Err(Bypass::Body);
         }
-        for header @ (name, value) in head.headers() {
+        let (mut host, mut credentials, mut others) = (None, HeaderList::new(), HeaderList::new());
+        for (name, value) in head.headers() {
+            let header = (name.as_str(), value);
             match headers::role(name) {
                 Role::Bypassing(why) => return Err(why),
-                Role::Host if counted.host.is_none() => counted.host = Some(value),
+                Role::Host if host.is_none() => host = Some(value),
                 role => match self.rules.counts(name, role)? {
-                    true if matches!(role, Role::Credential(_)) => counted.credentials.push(header),
-                    true => counted.others.push(header),
+                    true if matches!(role, Role::Credential(_)) => credentials.push(header),
+                    true => others.push(header),
                     false => {}
                 },
             }
         }
-        Ok(())
+        let mut partitioned = true;
+        key.group(
+            #[inline(always)]
+            |key| {
+                key.caseless_field(host.map_or(&[][..], HeaderValue::as_bytes));
+                self.write_uris(head, key);
+                if let Identity::Partitioned(partition) = &self.rules.identity {
+                    key.group(|key| partitioned = partition(head, &mut |bytes| key.field(bytes)));
+                }
+                key.headers(&mut credentials);
+            },
+        );
+        key.headers(&mut others);
+        if partitioned { Ok(key) } else { Err(Bypass::NoPartition) }
     }
 
     #[inline(always)]
-    pub(super) fn write_key(
-        &self,
-        head: Head<'_>,
-        Counted { host, credentials, others }: &mut Counted<'_>,
-        key: &mut KeyWriter<'_>,
-    ) -> Result<(), Bypass> {
-        let mut partitioned = true;
-        key.group(|key| {
-            let uri = head.uri();
-            key.caseless_field(host.map_or(&[][..], HeaderValue::as_bytes));
-            self.write_uri(uri, key);
-            // Middleware may have rewritten what the origin sees, beyond cutting off a prefix.
-            if std::ptr::eq(uri, head.local_uri) || same_target(uri, head.local_uri) {
-                key.field(&[]);
-            } else {
-                key.group(|key| self.write_uri(head.local_uri, key));
-            }
-            if let Identity::Partitioned(partition) = &self.rules.identity {
-                key.group(|key| partitioned = partition(head, &mut |bytes| key.field(bytes)));
-            }
-            key.headers(credentials);
-        });
-        key.headers(others);
-        if partitioned { Ok(()) } else { Err(Bypass::NoPartition) }
+    fn write_uris(&self, head: Head<'_>, key: &mut KeyWriter<'_>) {
+        self.write_uri(head.uri(), key);
+        // Middleware may have rewritten what the origin sees, beyond cutting off a prefix.
+        if head.is_routed() && !same_target(head.uri(), head.local_uri) {
+            key.group(|key| self.write_uri(head.local_uri, key));
+        } else {
+            key.field(&[]);
+        }
     }
 
     #[inline(always)]
     fn write_uri(&self, uri: &Uri, key: &mut KeyWriter<'_>) {
         match uri.authority() {
-            Some(authority) => write_server(uri, authority, key),
+            Some(authority) => key.group(|key| write_server(uri, authority, key)),
             None => key.field(&[]),
         }
         match self.rules.public {
-            Some(_) => self.write_public_target(uri, key),
+            Some(_) => key.group(|key| self.write_public_target(uri, key)),
             None => key.field(target(uri).as_bytes()),
         }
     }
 
     fn write_public_target(&self, uri: &Uri, key: &mut KeyWriter<'_>) {
-        key.group(|key| {
-            key.raw(uri.path().as_bytes());
-            for (place, pair) in self.public_query(uri).enumerate() {
-                key.raw(if place == 0 { b"?" } else { b"&" });
-                key.raw(pair.as_bytes());
-            }
-        });
+        key.raw(uri.path().as_bytes());
+        for (place, pair) in self.public_query(uri).enumerate() {
+            key.raw(if place == 0 { b"?" } else { b"&" });
+            key.raw(pair.as_bytes());
+        }
     }
 }
 
 fn write_server(uri: &Uri, authority: &Authority, key: &mut KeyWriter<'_>) {
-    let server = key.group(|key| {
-        key.raw(uri.scheme_str().unwrap_or_default().as_bytes());
-        key.raw(b"://");
-        key.raw(authority.as_str().as_bytes());
-    });
+    let scheme = key.raw(uri.scheme_str().unwrap_or_default().as_bytes()).unwrap_or_default();
+    key.raw(b"://");
+    let server = key.raw(authority.as_str().as_bytes()).unwrap_or_default();
     // Only the host is caseless, not a user's name and password before it.
     let host = server.iter().rposition(|&byte| byte == b'@').unwrap_or(0);
     server[host..].make_ascii_lowercase();
+    scheme.make_ascii_lowercase();
 }
 
 #[inline]
@@ -123,27 +109,31 @@ pub(super) fn host<'a>(head: Head<'a>) -> Option<&'a [u8]> {
 
 /// The named headers of a request, in the form that a key gives them.
 pub(super) fn selection(head: Head<'_>, names: &[HeaderName]) -> Vec<u8> {
-    let write = |key: &mut KeyWriter<'_>| write_selection(head, names, key);
-    KeyWriter::fill(&mut Box::default(), usize::MAX, write).unwrap_or_default().to_vec()
+    let mut buffer = Box::default();
+    let written = KeyWriter::fill(&mut buffer, usize::MAX, |key| write_selection(head, names, key));
+    written.unwrap_or_default().to_vec()
 }
 
 pub(super) fn has_selection(head: Head<'_>, names: &[HeaderName], expected: &[u8]) -> bool {
-    let write = |key: &mut KeyWriter<'_>| write_selection(head, names, key);
-    KeyWriter::fill(&mut expected.into(), expected.len(), write) == Ok(expected)
+    KeyWriter::lend(
+        expected.len(),
+        |key| write_selection(head, names, key),
+        |it| it == Ok(expected),
+    )
 }
 
-fn write_selection(
+fn write_selection<'k>(
     head: Head<'_>,
     names: &[HeaderName],
-    key: &mut KeyWriter<'_>,
-) -> Result<(), Bypass> {
+    mut key: KeyWriter<'k>,
+) -> Written<'k> {
     for name in names {
         key.field(name.as_ref());
         key.group(|key| {
             head.headers().get_all(name).iter().for_each(|it| key.field(it.as_bytes()))
         });
     }
-    Ok(())
+    Ok(key)
 }
 
 pub(crate) fn family(key: &[u8]) -> Option<&[u8]> {

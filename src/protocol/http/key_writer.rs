@@ -1,32 +1,33 @@
 //! Writes a key as a run of fields, each with its length in front, so no value can pose as two.
 
-use std::cell::Cell;
+use std::{cell::Cell, mem};
 
-use http::{HeaderName, HeaderValue};
+use http::HeaderValue;
 use smallvec::SmallVec;
 
 use crate::Bypass;
 
 pub(super) const LENGTH: usize = size_of::<u32>();
+const FIRST_BUFFER: usize = 512;
 
 thread_local! {
     static SCRATCH: Cell<Option<Box<[u8]>>> = const { Cell::new(None) };
 }
 
-pub(crate) type HeaderList<'a> = SmallVec<[(&'a HeaderName, &'a HeaderValue); 12]>;
+pub(crate) type HeaderList<'a> = SmallVec<[(&'a str, &'a HeaderValue); 12]>;
 
-/// Past the end of its buffer it only counts.
-pub(crate) struct KeyWriter<'a> {
-    buffer: &'a mut [u8],
-    length: usize,
-}
+/// The room that is left in a buffer. It is passed by value, and so stays in registers. Once
+/// something hasn't fitted it is empty, so a key must leave a byte to spare.
+pub(crate) struct KeyWriter<'a>(&'a mut [u8]);
 
-impl KeyWriter<'_> {
+pub(crate) type Written<'a> = Result<KeyWriter<'a>, Bypass>;
+
+impl<'a> KeyWriter<'a> {
     /// Builds a key in this thread's scratch buffer, and lends it to `use_key`.
     #[inline(always)]
     pub(crate) fn lend<R>(
         limit: usize,
-        write: impl FnMut(&mut KeyWriter<'_>) -> Result<(), Bypass>,
+        write: impl Fn(KeyWriter<'_>) -> Written<'_>,
         use_key: impl FnOnce(Result<&[u8], Bypass>) -> R,
     ) -> R {
         let mut buffer = SCRATCH.try_with(Cell::take).ok().flatten().unwrap_or_default();
@@ -40,83 +41,85 @@ impl KeyWriter<'_> {
     pub(super) fn fill(
         buffer: &mut Box<[u8]>,
         limit: usize,
-        mut write: impl FnMut(&mut KeyWriter<'_>) -> Result<(), Bypass>,
+        write: impl Fn(KeyWriter<'_>) -> Written<'_>,
     ) -> Result<&[u8], Bypass> {
         loop {
-            let mut key = KeyWriter { buffer, length: 0 };
-            write(&mut key)?;
-            let length = key.length;
+            let spare = write(KeyWriter(buffer))?.0.len();
+            let length = buffer.len() - spare;
             if length > limit {
                 return Err(Bypass::KeyTooLarge);
             }
-            if length <= buffer.len() {
+            if spare > 0 {
                 return Ok(&buffer[..length]);
             }
-            *buffer = vec![0; length.saturating_mul(2).min(limit)].into();
+            *buffer = vec![0; (2 * length).max(FIRST_BUFFER).min(limit.saturating_add(1))].into();
         }
     }
 
     #[inline(always)]
-    fn claim(&mut self, length: usize) -> Option<&mut [u8]> {
-        let start = self.length;
-        self.length += length;
-        self.buffer.get_mut(start..)?.get_mut(..length)
+    fn claim(&mut self, length: usize) -> Option<&'a mut [u8]> {
+        let claimed;
+        (claimed, self.0) = mem::take(&mut self.0).split_at_mut_checked(length)?;
+        Some(claimed)
     }
 
-    /// Returns the room for the field's content.
+    /// Returns the copy.
     #[inline(always)]
-    fn open(&mut self, length: usize) -> Option<&mut [u8]> {
-        let (prefix, content) = self.claim(LENGTH + length)?.split_first_chunk_mut()?;
-        *prefix = (length as u32).to_le_bytes();
-        Some(content)
-    }
-
-    #[inline]
-    pub(super) fn raw(&mut self, bytes: &[u8]) {
-        if let Some(room) = self.claim(bytes.len()) {
-            room.copy_from_slice(bytes);
-        }
+    pub(super) fn raw(&mut self, bytes: &[u8]) -> Option<&'a mut [u8]> {
+        let room = self.claim(bytes.len())?;
+        room.copy_from_slice(bytes);
+        Some(room)
     }
 
     #[inline(always)]
     pub(crate) fn field(&mut self, bytes: &[u8]) {
-        if let Some(room) = self.open(bytes.len()) {
-            room.copy_from_slice(bytes);
-        }
+        self.copy_as_field(bytes);
     }
 
     #[inline(always)]
     pub(super) fn caseless_field(&mut self, bytes: &[u8]) {
-        if let Some(room) = self.open(bytes.len()) {
-            room.copy_from_slice(bytes);
-            if may_have_capitals(bytes) {
-                room.make_ascii_lowercase();
-            }
+        if let Some(copy) = self.copy_as_field(bytes)
+            && may_have_capitals(bytes)
+        {
+            copy.make_ascii_lowercase();
         }
+    }
+
+    #[inline(always)]
+    fn copy_as_field(&mut self, bytes: &[u8]) -> Option<&'a mut [u8]> {
+        self.raw(&prefix(bytes.len()))?;
+        self.raw(bytes)
     }
 
     /// One field, of whatever `write` adds.
     #[inline(always)]
-    pub(crate) fn group(&mut self, write: impl FnOnce(&mut Self)) -> &mut [u8] {
-        let start = self.length;
-        self.length += LENGTH;
-        write(self);
-        let length = self.length - start - LENGTH;
-        self.length = start;
-        self.open(length).unwrap_or_default()
+    pub(crate) fn group(&mut self, write: impl FnOnce(&mut Self)) {
+        let front = self.claim(LENGTH);
+        let before = self.0.len();
+        let mut inner = Self(mem::take(&mut self.0));
+        write(&mut inner);
+        *self = inner;
+        if let Some(front) = front {
+            front.copy_from_slice(&prefix(before - self.0.len()));
+        }
     }
 
     /// Sorted by name, since the order of different headers means nothing.
     #[inline(always)]
-    pub(crate) fn headers(&mut self, headers: &mut [(&HeaderName, &HeaderValue)]) {
+    pub(crate) fn headers(&mut self, headers: &mut [(&str, &HeaderValue)]) {
         if headers.len() > 1 {
-            headers.sort_by_key(|&(name, _)| (name.as_str().len(), name.as_str()));
+            headers.sort_by_key(|&(name, _)| (name.len(), name));
         }
         for (name, value) in headers {
-            self.field(name.as_str().as_bytes());
+            self.field(name.as_bytes());
             self.field(value.as_bytes());
         }
     }
+}
+
+#[inline(always)]
+fn prefix(length: usize) -> [u8; LENGTH] {
+    (length as u32).to_le_bytes()
 }
 
 /// Looks at eight bytes at a time for the bit that digits, dots and small letters have. Byte by
@@ -142,11 +145,14 @@ mod tests {
     use super::*;
 
     fn written(limit: usize, write: impl Fn(&mut KeyWriter<'_>)) -> Result<Vec<u8>, Bypass> {
-        let write = |key: &mut KeyWriter<'_>| {
-            write(key);
-            Ok(())
-        };
-        KeyWriter::lend(limit, write, |key| key.map(<[u8]>::to_vec))
+        KeyWriter::lend(
+            limit,
+            |mut key| {
+                write(&mut key);
+                Ok(key)
+            },
+            |key| key.map(<[u8]>::to_vec),
+        )
     }
 
     #[test]
@@ -164,12 +170,27 @@ mod tests {
     #[test]
     fn a_key_is_the_same_whatever_the_buffer_held_before() {
         let nested = |length: u8| {
-            written(212, |key| _ = key.group(|key| key.field(&vec![length; length.into()])))
+            written(212, |key| key.group(|key| key.field(&vec![length; length.into()])))
         };
         for length in [3, 100, 0, 204, 7] {
             let prefixes = [length + 4, 0, 0, 0, length, 0, 0, 0];
             assert_eq!(nested(length), Ok([&prefixes, &vec![length; length.into()][..]].concat()));
         }
         assert_eq!(nested(205), Err(Bypass::KeyTooLarge));
+    }
+
+    #[test]
+    fn the_limit_is_exact_at_every_size_of_the_buffer() {
+        let sizes = [0, 1, 2].map(|doublings| FIRST_BUFFER << doublings);
+        for limit in sizes.into_iter().flat_map(|size| size - 2..size + 2) {
+            for is_warm in [false, true] {
+                SCRATCH.set(is_warm.then(|| vec![0; 8 * FIRST_BUFFER].into()));
+                let of_length = |length| {
+                    written(limit, |key| key.field(&vec![7; length - LENGTH])).map(|it| it.len())
+                };
+                assert_eq!(of_length(limit), Ok(limit));
+                assert_eq!(of_length(limit + 1), Err(Bypass::KeyTooLarge));
+            }
+        }
     }
 }

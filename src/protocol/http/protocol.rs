@@ -55,16 +55,7 @@ impl Protocol for Http {
         max_key: usize,
         use_key: impl FnOnce(Result<&[u8], Bypass>) -> R,
     ) -> R {
-        let mut counted = key::Counted::default();
-        match self.sift(head, &mut counted) {
-            Ok(()) => KeyWriter::lend(
-                max_key,
-                #[inline(always)]
-                |key| self.write_key(head, &mut counted, key),
-                use_key,
-            ),
-            Err(why) => use_key(Err(why)),
-        }
+        KeyWriter::lend(max_key, |key| self.write_key(head, key), use_key)
     }
 
     fn own_key(key: &[u8]) -> ShortInline {
