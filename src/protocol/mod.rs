@@ -134,7 +134,7 @@ pub trait Accepts<Req>: Protocol {
     type Held: Send + 'static;
 
     #[doc(hidden)]
-    fn hold(&self, request: Req, max_key: usize) -> Arrival<Self::Held>;
+    fn hold<R: Reception<Self::Held>>(&self, request: Req, max_key: usize, to: R) -> R::Output;
 
     #[doc(hidden)]
     fn head(held: &Self::Held) -> Self::Head<'_>;
@@ -251,12 +251,12 @@ pub enum Intent {
     Other,
 }
 
-/// Its tag lies apart, so that a request is moved in one piece.
-#[allow(missing_debug_implementations)]
-#[repr(u64)]
-pub enum Arrival<Held> {
-    Whole(Held),
-    Pending(BoxFuture<'static, Held>),
+/// Where a request goes once it is held. Returned in an enum instead, it would be copied.
+pub trait Reception<Held> {
+    type Output;
+
+    fn now(self, held: Held) -> Self::Output;
+    fn later(self, arriving: BoxFuture<'static, Held>) -> Self::Output;
 }
 
 /// The request that an answer is for.

@@ -2,11 +2,14 @@
 
 use std::{
     borrow::BorrowMut,
-    fmt, mem,
+    fmt,
+    marker::PhantomData,
+    mem,
     sync::Arc,
     task::{Context, Poll, Waker},
 };
 
+use futures_core::future::BoxFuture;
 use tower::Service;
 
 use super::{
@@ -17,7 +20,7 @@ use super::{
 };
 use crate::{
     Outcome,
-    protocol::{Accepts, Arrival, Intent, Note, Output, Protocol, Returns},
+    protocol::{Accepts, Intent, Note, Output, Protocol, Reception, Returns},
 };
 
 /// A service that a layer can wrap.
@@ -159,18 +162,39 @@ where
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let shield = &self.stack.shield;
-        match shield.protocol().hold(request, shield.hub().settings.max_key) {
-            Arrival::Whole(held) => dispatch::<_, S, _, _>(&self.stack, held, || &mut self.inner),
-            Arrival::Pending(arriving) => {
-                let this = self.clone();
-                ResponseFuture::serving(async move {
-                    let held = arriving.await;
-                    let responding = this.call_shared(held);
-                    responding.await
-                })
-            }
-        }
+        let Self { stack, inner } = self;
+        let entrance = Entrance { stack, inner, request: PhantomData };
+        stack.shield.protocol().hold(request, stack.shield.hub().settings.max_key, entrance)
+    }
+}
+
+/// A service that is being called with a `Req`.
+struct Entrance<'a, P: Protocol, S, Req> {
+    stack: &'a Arc<Stack<P>>,
+    inner: &'a mut S,
+    request: PhantomData<Req>,
+}
+
+impl<P, S, Req> Reception<P::Held> for Entrance<'_, P, S, Req>
+where
+    Req: Send + 'static,
+    S: InnerService + Service<Req, Future: Send, Response: Send, Error: Send>,
+    P: Accepts<Req> + Returns<S::Response, S::Error>,
+{
+    type Output = Responding<P, S, Req>;
+
+    #[inline(always)]
+    fn now(self, held: P::Held) -> Self::Output {
+        dispatch::<_, S, _, _>(self.stack, held, || self.inner)
+    }
+
+    fn later(self, arriving: BoxFuture<'static, P::Held>) -> Self::Output {
+        let service = ShieldService::new(self.stack, self.inner.clone());
+        ResponseFuture::serving(async move {
+            let held = arriving.await;
+            let responding = service.call_shared(held);
+            responding.await
+        })
     }
 }
 

@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_core::future::BoxFuture;
 use http::{HeaderMap, header::CONTENT_TYPE};
 use http_body::{Body as _, Frame};
 use tokio::time::timeout;
@@ -17,7 +18,7 @@ use super::{
     frame::{Framing, framing},
 };
 use crate::protocol::{
-    Arrival, Body, Intent,
+    Body, Intent,
     buffer::{Buffered, PATIENCE, buffer},
 };
 
@@ -34,13 +35,17 @@ pub struct Held {
     body: TonicBody,
 }
 
+/// Its tag lies apart, so that a request is moved in one piece.
+#[repr(u64)]
+#[expect(clippy::large_enum_variant, reason = "nearly every request is whole")]
+pub(super) enum Arrival {
+    Whole(Held),
+    Pending(BoxFuture<'static, Held>),
+}
+
 impl Grpc {
     #[inline]
-    pub(super) fn receive(
-        &self,
-        request: http::Request<TonicBody>,
-        max_key: usize,
-    ) -> Arrival<Held> {
+    pub(super) fn receive(&self, request: http::Request<TonicBody>, max_key: usize) -> Arrival {
         let (parts, mut body) = request.into_parts();
         let method = self.find(parts.uri.path());
         let intent = method.map_or(Intent::Other, |place| self.methods[place].intent());
@@ -72,7 +77,7 @@ impl Request {
     }
 
     #[inline]
-    fn begin(self, first: Next, mut body: TonicBody, intent: Intent) -> Arrival<Held> {
+    fn begin(self, first: Next, mut body: TonicBody, intent: Intent) -> Arrival {
         let mut read = match data_of(first) {
             Ok(data) => data,
             Err(end) => return Arrival::Whole(self.unread(ended(Bytes::new(), end))),

@@ -126,7 +126,8 @@ impl Grpc {
     }
 
     fn varies_outside_the_key(&self, headers: &HeaderMap) -> bool {
-        let is_keyed = |name: HeaderName| name != "*" && self.place_of(&name) != Place::Nowhere;
+        let is_keyed =
+            |name: HeaderName| name != "*" && self.place_of(name.as_str()) != Place::Nowhere;
         let mut names = list(headers, VARY).filter(|name| !name.is_empty());
         names.any(|name| !HeaderName::from_bytes(name).is_ok_and(is_keyed))
     }

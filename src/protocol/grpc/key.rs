@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderName, Method};
+use http::Method;
 
 use super::{Grpc, Request, frame};
 use crate::{
@@ -45,12 +45,12 @@ pub(super) enum Place {
 
 impl Grpc {
     #[inline]
-    pub(super) fn place_of(&self, name: &HeaderName) -> Place {
+    pub(super) fn place_of(&self, name: &str) -> Place {
         match role(name) {
             Role::ExchangeId | Role::HopByHop | Role::Harmless => Place::Nowhere,
             Role::Credential(_) if self.partition.is_some() => Place::Nowhere,
             Role::Credential(_) | Role::Host => Place::Identity,
-            Role::Keyed | Role::ForTheCache | Role::Bypassing(_) => match name.as_str() {
+            Role::Keyed | Role::ForTheCache | Role::Bypassing(_) => match name {
                 "grpc-timeout" | "grpc-previous-rpc-attempts" => Place::Nowhere,
                 _ => Place::Variant,
             },
@@ -68,7 +68,7 @@ impl Grpc {
         let (mut identity, mut variant) = (HeaderList::new(), HeaderList::new());
         for (name, value) in request.headers() {
             let header = (name.as_str(), value);
-            match self.place_of(name) {
+            match self.place_of(header.0) {
                 Place::Identity => identity.push(header),
                 Place::Variant => variant.push(header),
                 Place::Nowhere => {}

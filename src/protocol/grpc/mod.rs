@@ -36,10 +36,14 @@ use bytes::Bytes;
 use tonic::{body::Body as TonicBody, server::NamedService};
 use tower::BoxError;
 
-use self::{arrival::Held, key::Partition, methods::Method};
+use self::{
+    arrival::{Arrival, Held},
+    key::Partition,
+    methods::Method,
+};
 pub use self::{fallback::Fallback, request::Request};
 use super::{
-    Accepts, Arrival, Body, Caller, Class, Effect, HttpAnswer, Intent, Note, Protocol, Returns,
+    Accepts, Body, Caller, Class, Effect, HttpAnswer, Intent, Note, Protocol, Reception, Returns,
     Verdict,
     http::{
         cache_status,
@@ -142,8 +146,16 @@ impl Accepts<http::Request<TonicBody>> for Grpc {
     type Held = Held;
 
     #[inline]
-    fn hold(&self, request: http::Request<TonicBody>, max_key: usize) -> Arrival<Held> {
-        self.receive(request, max_key)
+    fn hold<R: Reception<Held>>(
+        &self,
+        request: http::Request<TonicBody>,
+        max_key: usize,
+        to: R,
+    ) -> R::Output {
+        match self.receive(request, max_key) {
+            Arrival::Whole(held) => to.now(held),
+            Arrival::Pending(arriving) => to.later(arriving),
+        }
     }
 
     #[inline]

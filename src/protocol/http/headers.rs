@@ -24,8 +24,8 @@ pub(crate) enum Role {
 
 /// The list is closed and of exact names. `docs/http.md` publishes it.
 #[inline]
-pub(crate) fn role(name: &HeaderName) -> Role {
-    match name.as_str() {
+pub(crate) fn role(name: &str) -> Role {
+    match name {
         "host" => Role::Host,
 
         "traceparent"
@@ -112,7 +112,7 @@ pub(super) fn keep_for_replay(headers: &HeaderMap, kept: &mut HeaderMap) -> usiz
     let mut weight = 0;
     for (name, value) in headers {
         let text = name.as_str();
-        if matches!(role(name), Role::ExchangeId | Role::HopByHop)
+        if matches!(role(text), Role::ExchangeId | Role::HopByHop)
             || matches!(text, "age" | "proxy-authenticate" | "proxy-authentication-info")
             || per_connection.iter().any(|listed| listed.eq_ignore_ascii_case(text.as_bytes()))
         {

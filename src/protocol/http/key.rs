@@ -22,7 +22,7 @@ impl Http {
         let (mut host, mut credentials, mut others) = (None, HeaderList::new(), HeaderList::new());
         for (name, value) in head.headers() {
             let header = (name.as_str(), value);
-            match headers::role(name) {
+            match headers::role(header.0) {
                 Role::Bypassing(why) => return Err(why),
                 Role::Host if host.is_none() => host = Some(value),
                 role => match self.rules.counts(name, role)? {

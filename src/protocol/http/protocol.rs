@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Bypass, Error, ErrorKind,
     protocol::{
-        Accepts, Arrival, Body, Caller, Class, Effect, Intent, Note, Protocol, Returns, Verdict,
+        Accepts, Body, Caller, Class, Effect, Intent, Note, Protocol, Reception, Returns, Verdict,
     },
     shield::Digest,
 };
@@ -123,9 +123,9 @@ impl Protocol for Http {
 impl<B: http_body::Body + Send + 'static> Accepts<Request<B>> for Http {
     type Held = Request<B>;
 
-    #[inline]
-    fn hold(&self, request: Request<B>, _: usize) -> Arrival<Request<B>> {
-        Arrival::Whole(request)
+    #[inline(always)]
+    fn hold<R: Reception<Request<B>>>(&self, request: Request<B>, _: usize, to: R) -> R::Output {
+        to.now(request)
     }
 
     #[inline]

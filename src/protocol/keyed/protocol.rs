@@ -8,7 +8,7 @@ use super::{Key, Keyed, Shareable};
 use crate::{
     Bypass, Error, ErrorKind, InvalidateError,
     protocol::{
-        Accepts, Arrival, Caller, Capture, Captured, Class, Intent, Limits, Note, Protocol,
+        Accepts, Caller, Capture, Captured, Class, Intent, Limits, Note, Protocol, Reception,
         Returns, Target, Unkept, Verdict,
     },
     shield::Digest,
@@ -101,9 +101,9 @@ impl<Req: 'static, K: Key, Res: Shareable> Protocol for Keyed<Req, K, Res> {
 impl<Req: Send + 'static, K: Key, Res: Shareable> Accepts<Req> for Keyed<Req, K, Res> {
     type Held = Req;
 
-    #[inline]
-    fn hold(&self, request: Req, _: usize) -> Arrival<Req> {
-        Arrival::Whole(request)
+    #[inline(always)]
+    fn hold<R: Reception<Req>>(&self, request: Req, _: usize, to: R) -> R::Output {
+        to.now(request)
     }
 
     #[inline]
