@@ -1,9 +1,9 @@
 //! The requests that are sent, and the origin that answers them.
 
-use std::{convert::Infallible, hint::black_box, pin::pin, sync::Arc};
+use std::{convert::Infallible, fmt::Write, hint::black_box, pin::pin};
 
 use axum::{Router, body::Body, extract::Request, response::Response, routing::get};
-use bytes::{Buf, Bytes};
+use bytes::{Buf, Bytes, BytesMut};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
 use shield_benches::{
@@ -60,10 +60,12 @@ pub struct Shape {
 
 pub const USUAL: Shape = Shape { keys: 10_000, body: 1024, headers: API_CLIENT, query: 0 };
 
-/// Makes requests from static parts, so that the threads share no count.
+/// Parses each URI from a buffer that it has just written, as a server does. Taken from a table,
+/// they would add the table's own cache misses to each contender's cost. The threads share no count.
 #[derive(Clone)]
 pub struct Client {
-    uris: Arc<[Uri]>,
+    buffer: BytesMut,
+    query: String,
     headers: HeaderMap,
     body: usize,
 }
@@ -74,24 +76,22 @@ impl Client {
             (0..shape.query / 20).map(|n| format!("filter{n:03}=some-text")).collect();
         let query =
             if params.is_empty() { String::new() } else { format!("?{}", params.join("&")) };
-        let uri = |id| Uri::from_static(format!("/users/{id}{query}").leak());
         let header = |&(name, value): &(_, _)| {
             (HeaderName::from_static(name), HeaderValue::from_static(value))
         };
         Self {
-            uris: (0..shape.keys).map(uri).collect(),
+            buffer: BytesMut::new(),
+            query,
             headers: shape.headers.iter().map(header).collect(),
             body: shape.body,
         }
     }
 
     #[inline]
-    fn request(&self, id: u64) -> Request {
+    fn request(&mut self, id: u64) -> Request {
+        write!(self.buffer, "/users/{id}{}", self.query).expect("room");
         let mut request = Request::new(Body::empty());
-        *request.uri_mut() = match self.uris.get(id as usize) {
-            Some(uri) => uri.clone(),
-            None => format!("/users/{id}").try_into().expect("a path"),
-        };
+        *request.uri_mut() = Uri::from_maybe_shared(self.buffer.split().freeze()).expect("a path");
         *request.headers_mut() = self.headers.clone();
         request
     }
@@ -102,7 +102,7 @@ impl Client {
     }
 
     pub fn expecting<S: Server>(&self, mut service: S, expect: Expect) -> impl Ask + use<S> {
-        let client = self.clone();
+        let mut client = self.clone();
         async move |id| {
             let request = black_box(client.request(id));
             let (head, body) = black_box(call(&mut service, request).await).into_parts();
