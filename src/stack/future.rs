@@ -24,27 +24,24 @@ pin_project! {
 pin_project! {
     #[project = StateProjection]
     enum State<F: Future, T> {
-        Answered { parcel: Parcel<T> },
+        Answered { output: Parcel<T>, witness: Option<Witness> },
         Passing { #[pin] inner: F, witness: Option<Witness>, finish: fn(F::Output, Option<Note>) -> T },
         Serving { stages: BoxFuture<'static, T> },
     }
 }
 
-/// An `Option` whose tag lies apart from its value, which starts on a vector's border. Otherwise the
-/// value is moved in other pieces than it was written in, and the processor stalls.
-#[repr(u64)]
+/// An `Option` whose tag lies apart from its value, in a whole vector's width. Otherwise the value
+/// is moved in other pieces than it was written in, and the processor stalls.
+#[repr(u128)]
 enum Parcel<T> {
     Empty,
-    Full(Option<Witness>, Aligned<T>),
+    Full(T),
 }
-
-#[repr(align(16))]
-struct Aligned<T>(T);
 
 impl<F: Future, T> ResponseFuture<F, T> {
     #[inline]
     pub(super) fn answered(output: T, witness: Option<Witness>) -> Self {
-        Self { state: State::Answered { parcel: Parcel::Full(witness, Aligned(output)) } }
+        Self { state: State::Answered { output: Parcel::Full(output), witness } }
     }
 
     #[inline]
@@ -67,12 +64,12 @@ impl<F: Future, T> Future for ResponseFuture<F, T> {
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
         match self.project().state.project() {
-            StateProjection::Answered { parcel } => {
-                if let Parcel::Full(Some(witness), _) = parcel {
+            StateProjection::Answered { output, witness } => {
+                if let Some(witness) = witness {
                     witness.testify();
                 }
-                match std::mem::replace(parcel, Parcel::Empty) {
-                    Parcel::Full(_, Aligned(output)) => Poll::Ready(output),
+                match std::mem::replace(output, Parcel::Empty) {
+                    Parcel::Full(output) => Poll::Ready(output),
                     Parcel::Empty => Poll::Pending,
                 }
             }
