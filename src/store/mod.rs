@@ -30,7 +30,7 @@ pub(crate) use self::{
 };
 use self::{
     budgets::Budgets,
-    family::{Family, Listing},
+    family::{Family, Listing, Members},
     key::Slot,
     slots::Slots,
 };
@@ -122,8 +122,14 @@ impl<P: Protocol> Store<P> {
             }
         }
         let first = family.and_then(|_| answer.stamp.resource.first_variant.claim(slot));
-        if let (None, Some(family), Some(first)) = (old, family, first) {
-            self.make_room_in_family((family, first), probe, counters, &guard);
+        if let Some((family, first)) = family.zip(first) {
+            let siblings = self.siblings(slot, family, first, &guard);
+            let newest = siblings.last().and_then(|&slot| self.slots.get(slot, &guard));
+            if let (None, Some(newest)) = (old, newest) {
+                P::differences(newest.key.borrow(), probe, |header| counters.blame_split(header));
+            }
+            // Also for a key that is loaded again: since an invalidation, others may have come.
+            self.make_room_among(&siblings, &guard);
         }
         let listing =
             if first.is_none_or(|it| it == slot) { Listing::First } else { Listing::InTable };
@@ -152,31 +158,26 @@ impl<P: Protocol> Store<P> {
         self.budgets.usage()
     }
 
-    /// A flood of header values evicts its own kind: variants in use go last.
-    fn make_room_in_family(
-        &self,
-        (family, first): (Family, Slot),
-        newcomer: &P::Probe,
-        counters: &Counters,
-        guard: &impl Guard,
-    ) {
-        let member = |&slot: &Slot| Some((slot, self.slots.get(slot, guard)?));
+    /// The slots of a URL's other variants, oldest first.
+    fn siblings(&self, slot: Slot, family: Family, first: Slot, guard: &impl Guard) -> Members {
         let mut slots = self.slots.families.members(family);
         // The resource's first variant may be of another URL or layer.
-        if member(&first).is_some_and(|(_, entry)| entry.family == Some(family)) {
+        if self.slots.get(first, guard).is_some_and(|entry| entry.family == Some(family)) {
             slots.insert(0, first);
         }
-        if let Some((_, sibling)) = slots.last().and_then(member) {
-            P::differences(sibling.key.borrow(), newcomer, |header| counters.blame_split(header));
-        }
-        if slots.len() < self.max_variants {
-            return;
-        }
-        let members =
-            || slots.iter().filter_map(member).filter(|(_, it)| !it.place.is(Place::Pinned));
-        let now = Instant::now();
-        let idle = members().find(|(_, entry)| !entry.is_in_use(now));
-        if let Some((slot, entry)) = idle.or_else(|| members().next()) {
+        slots.retain(|member| *member != slot);
+        slots
+    }
+
+    /// A flood of header values evicts its own kind: variants in use go last.
+    fn make_room_among(&self, siblings: &[Slot], guard: &impl Guard) {
+        for _ in self.max_variants..=siblings.len() {
+            let now = Instant::now();
+            let entries = siblings.iter().filter_map(|&it| Some((it, self.slots.get(it, guard)?)));
+            let victim = entries
+                .filter(|(_, entry)| !entry.place.is(Place::Pinned))
+                .min_by_key(|(_, entry)| (entry.stamp.is_current(), entry.is_in_use(now)));
+            let Some((slot, entry)) = victim else { return };
             self.budgets.remove(slot, entry, guard);
         }
     }

@@ -175,6 +175,27 @@ async fn reloading_a_variant_uses_up_none_of_its_urls_places() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_cap_on_variants_holds_in_whatever_order_they_return_after_an_invalidation() {
+    const CAP: usize = 3;
+    let mut tenants = ["a", "b", "c", "d", "e", "f"];
+    let mut random = fastrand::Rng::with_seed(1);
+    let app = App::counting(&Shield::builder(Http::new()).max_variants(CAP).build());
+    for _ in 0..100 {
+        app.shield.invalidate("/").await.unwrap();
+        random.shuffle(&mut tenants);
+        let asking = random.usize(1..=tenants.len());
+        for &tenant in &tenants[..asking] {
+            app.get_with("/", &[("x-tenant", tenant)]).await;
+        }
+        let mut kept = 0;
+        for tenant in tenants {
+            kept += usize::from(app.call("HEAD", "/", &[("x-tenant", tenant)]).await.is_hit());
+        }
+        assert_eq!(kept, asking.min(CAP));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_variant_that_has_run_out_gives_way_before_an_older_one_in_use() {
     let shield = Shield::builder(Http::new()).max_variants(2).build();
     let app = App::on(
