@@ -105,11 +105,11 @@ impl Outcome {
     ];
     pub(crate) const COUNT: usize = Self::UNBYPASSED.len() + Bypass::ALL.len();
 
-    /// Every outcome, in the order of [`Self::index`].
     pub(crate) fn all() -> impl Iterator<Item = Self> {
-        Bypass::ALL.map(Self::Bypassed).into_iter().chain(Self::UNBYPASSED)
+        Self::UNBYPASSED.into_iter().chain(Bypass::ALL.map(Self::Bypassed))
     }
 
+    /// In the order in which the compiler lays them out, so that this takes no instruction.
     #[inline]
     pub(crate) fn index(self) -> usize {
         const FIRST: usize = Bypass::ALL.len();
@@ -175,6 +175,8 @@ mod tests {
 
     #[test]
     fn each_outcome_has_its_own_index() {
-        assert!(Outcome::all().map(Outcome::index).eq(0..Outcome::COUNT));
+        let mut indices: Vec<_> = Outcome::all().map(Outcome::index).collect();
+        indices.sort_unstable();
+        assert!(indices.into_iter().eq(0..Outcome::COUNT));
     }
 }

@@ -116,7 +116,7 @@ impl Requests {
 
     /// Each outcome with its count.
     pub fn iter(&self) -> impl Iterator<Item = (Outcome, u64)> {
-        Outcome::all().zip(self.0)
+        Outcome::all().map(|outcome| (outcome, self.count(outcome)))
     }
 
     /// The reasons for which requests bypassed the cache, commonest first.

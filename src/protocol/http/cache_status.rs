@@ -61,7 +61,11 @@ fn unkept(why: Unkept) -> Option<HeaderValue> {
 }
 
 fn table(suffix: &str) -> Vec<HeaderValue> {
-    Outcome::all().map(|it| HeaderValue::from_static((member(it) + suffix).leak())).collect()
+    let mut table = vec![HIT; Outcome::COUNT];
+    for outcome in Outcome::all() {
+        table[outcome.index()] = HeaderValue::from_static((member(outcome) + suffix).leak());
+    }
+    table
 }
 
 fn member(outcome: Outcome) -> String {
