@@ -21,9 +21,10 @@ use super::{
 use crate::protocol::Note;
 
 pub(crate) struct Envelope {
-    /// Ready for a hit, but for the value of `Age`. That comes first, where it is found without a
-    /// lookup. The shield's `Cache-Status` comes after the origin's.
+    /// Ready for a hit, but for the value of `Age`. The shield's `Cache-Status` comes last.
     pub(crate) head: Parts,
+    /// Among the headers' values. `Age` is put in first, so counting to it beats looking it up.
+    place_of_age: usize,
     pub(crate) trailers: Option<HeaderMap>,
     /// How old the origin said it was.
     pub(crate) age: Duration,
@@ -105,7 +106,8 @@ impl Envelope {
             kept
         });
         let has_validator = status == StatusCode::OK && conditional::has_validator(&head.headers);
-        (Self { head, trailers, age, selector, has_validator }, weight)
+        let place_of_age = head.headers.iter().take_while(|&(name, _)| name != AGE).count();
+        (Self { head, place_of_age, trailers, age, selector, has_validator }, weight)
     }
 
     /// The headers as the origin gave them, less those that are never replayed.
@@ -113,8 +115,11 @@ impl Envelope {
         let stored = &self.head.headers;
         let our_status = stored.get_all(CACHE_STATUS).into_iter().next_back();
         let mut headers = sized_for(stored, 0);
-        for (name, value) in stored.iter().skip(self.age.is_zero().into()) {
-            if our_status.is_none_or(|ours| !ptr::eq(ours, value)) {
+        for (name, value) in stored {
+            // By address: another shield's member may read the same.
+            let is_our_status = our_status.is_some_and(|ours| ptr::eq(ours, value));
+            let is_our_age = name == AGE && self.age.is_zero();
+            if !is_our_status && !is_our_age {
                 put(&mut headers, name.clone(), value.clone());
             }
         }
@@ -136,7 +141,7 @@ impl Envelope {
         } else {
             self.rebuild_head()
         };
-        if let Some(value) = head.headers.values_mut().next() {
+        if let Some(value) = head.headers.values_mut().nth(self.place_of_age) {
             *value = age;
         }
         if !cache_status::is_plain_hit(note) {
@@ -166,7 +171,7 @@ impl Envelope {
         };
         (self.head.status, self.head.version) == line
             && self.head.headers.len() == headers.len() + ADDED
-            && self.head.headers.iter().skip(1).zip(headers).all(is_same)
+            && self.head.headers.iter().filter(|&(name, _)| name != AGE).zip(headers).all(is_same)
     }
 }
 
