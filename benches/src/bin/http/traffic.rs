@@ -61,13 +61,20 @@ pub struct Shape {
 pub const USUAL: Shape = Shape { keys: 10_000, body: 1024, headers: API_CLIENT, query: 0 };
 
 /// Parses each URI from a buffer that it has just written, as a server does. Taken from a table,
-/// they would add the table's own cache misses to each contender's cost. The threads share no count.
-#[derive(Clone)]
+/// they would add the table's own cache misses to each contender's cost.
 pub struct Client {
+    shape: Shape,
     buffer: BytesMut,
     query: String,
+    /// Their values have reference counts, as a server's do.
     headers: HeaderMap,
-    body: usize,
+}
+
+/// It starts afresh, so that the threads share no count.
+impl Clone for Client {
+    fn clone(&self) -> Self {
+        Self::new(self.shape)
+    }
 }
 
 impl Client {
@@ -77,13 +84,13 @@ impl Client {
         let query =
             if params.is_empty() { String::new() } else { format!("?{}", params.join("&")) };
         let header = |&(name, value): &(_, _)| {
-            (HeaderName::from_static(name), HeaderValue::from_static(value))
+            (HeaderName::from_static(name), HeaderValue::from_str(value).expect("a header"))
         };
         Self {
+            shape,
             buffer: BytesMut::new(),
             query,
             headers: shape.headers.iter().map(header).collect(),
-            body: shape.body,
         }
     }
 
@@ -111,7 +118,9 @@ impl Client {
                 length += frame.data_ref().map_or(0, Buf::remaining);
             }
             match expect {
-                Expect::Found => assert_eq!((head.status, length), (StatusCode::OK, client.body)),
+                Expect::Found => {
+                    assert_eq!((head.status, length), (StatusCode::OK, client.shape.body))
+                }
                 Expect::Absent => assert_eq!(head.status, StatusCode::NOT_FOUND),
             }
         }
