@@ -148,6 +148,7 @@ impl<P: Protocol> Stack<P> {
                 |key| {
                     let key = key.inspect_err(|&why| bypass = Some(why)).ok()?;
                     let hash = store.hash(key);
+                    // `Option::insert` would be a call, and copy the guard.
                     *guard = Some(store.guard());
                     store.get(layer, key, hash, guard.as_ref()?)
                 },

@@ -45,6 +45,7 @@ impl<'a> KeyWriter<'a> {
     ) -> Result<&[u8], Bypass> {
         loop {
             let spare = write(KeyWriter(buffer))?.0.len();
+            // With nothing to spare, the key is at least this long.
             let length = buffer.len() - spare;
             if length > limit {
                 return Err(Bypass::KeyTooLarge);
@@ -96,6 +97,7 @@ impl<'a> KeyWriter<'a> {
     pub(crate) fn group(&mut self, write: impl FnOnce(&mut Self)) {
         let front = self.claim(LENGTH);
         let before = self.0.len();
+        // A copy, so that lending it to a function doesn't force this one out of its registers.
         let mut inner = Self(mem::take(&mut self.0));
         write(&mut inner);
         *self = inner;
