@@ -198,6 +198,10 @@ pub trait Returns<Res, Err>: Protocol {
         self.refuse(Error::new(kind), note)
     }
 
+    /// Dates a response that a layer further in replayed without a note.
+    #[doc(hidden)]
+    fn add_age(_response: &mut Self::Response, _age: Duration) {}
+
     /// Finishes a response that came from below. `shared_for` is the request, if it was sent
     /// without what concerns one caller.
     #[doc(hidden)]

@@ -177,8 +177,12 @@ fn conclude<P: Protocol>(shield: &Shield<P>, stub: &Stub<P>, reply: &Reply<P>) -
     if let Some(relay) = &relay {
         let adjacent = outer.is_some_and(|outer| outer.is_adjacent_to(stub.service));
         let is_finer = outer.is_some_and(|outer| shield.protocol().is_finer_than(&outer.protocol));
+        let replayed_from = match reply.delivery {
+            Delivery::Replay => reply.answer().map(|answer| answer.born()),
+            _ => reply.replayed_from,
+        };
         let reply = if is_finer { reply.for_this_caller_only() } else { reply.clone() };
-        relay.report(Report { reply, served, adjacent });
+        relay.report(Report { reply: Reply { replayed_from, ..reply }, served, adjacent });
     }
     if outer.is_some() || matches!(reply.delivery, Delivery::Finished(_)) {
         return None;
@@ -200,6 +204,9 @@ fn respond<P: Returns<Res, Err>, Res, Err>(
 ) -> Output<P, Res, Err> {
     if let Some(mut output) = own.filter(|_| reply.delivery != Delivery::Replay) {
         if let (Ok(response), Some(note)) = (&mut output, note) {
+            if let Some(born) = reply.replayed_from {
+                P::add_age(response, born.elapsed());
+            }
             P::annotate(response, stub.is_keyed.then_some(&stub.asked), note);
         }
         return output;

@@ -83,5 +83,6 @@ fn through_middleware<P: Protocol>(
         (_, class) => Reply::new(inner.outcome, class, Content::Nothing(None)),
     };
     let outcome = if failed_here && inner.is_copy() { Outcome::Loaded } else { inner.outcome };
-    Reply { outcome, term: inner.term, ..reply }
+    let replayed_from = inner.replayed_from.filter(|_| outcome != Outcome::Loaded);
+    Reply { outcome, term: inner.term, replayed_from, ..reply }
 }

@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use tokio::time::Instant;
+
 use crate::{
     Class, Error, ErrorKind, Outcome, Served,
     protocol::{Protocol, Unkept},
@@ -17,6 +19,8 @@ pub(crate) struct Reply<P: Protocol> {
     /// When the origin, or its limit, will take another call.
     pub(crate) retry_after: Option<Duration>,
     pub(crate) delivery: Delivery,
+    /// When the load began, if a layer further in made the caller's response from a copy.
+    pub(crate) replayed_from: Option<Instant>,
 }
 
 /// What the caller gets.
@@ -40,7 +44,15 @@ pub(crate) enum Content<P: Protocol> {
 
 impl<P: Protocol> Reply<P> {
     pub(crate) fn new(outcome: Outcome, class: Class, content: Content<P>) -> Self {
-        Self { outcome, class, content, term: None, retry_after: None, delivery: Delivery::Replay }
+        Self {
+            outcome,
+            class,
+            content,
+            term: None,
+            retry_after: None,
+            delivery: Delivery::Replay,
+            replayed_from: None,
+        }
     }
 
     pub(crate) fn hit(kept: Kept<P>) -> Self {
@@ -49,7 +61,7 @@ impl<P: Protocol> Reply<P> {
         Self { term: Some(kept.term), ..reply }
     }
 
-    pub(crate) fn stale(kept: &Kept<P>, until: tokio::time::Instant) -> Self {
+    pub(crate) fn stale(kept: &Kept<P>, until: Instant) -> Self {
         let term = Term { until, ..kept.term };
         Self { outcome: Outcome::Stale, term: Some(term), ..Self::hit(kept.clone()) }
     }

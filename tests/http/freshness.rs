@@ -1,7 +1,10 @@
 //! How long an answer lasts, and what a hit looks like.
 
-use axum::response::AppendHeaders;
+use axum::{Router, response::AppendHeaders};
+use http::StatusCode;
 use tokio::time::sleep;
+use tower::ServiceBuilder;
+use tower_shield::{CoalesceLayer, Http, JitterTtlLayer, NegativeCacheLayer, Shield, ShieldLayer};
 
 use crate::support::*;
 
@@ -128,6 +131,43 @@ async fn a_hit_has_its_age_and_adds_to_the_origins_cache_status() {
     assert_eq!(all[2].header("age"), "35");
     for (got, ours) in all.iter().zip(["shield; fwd=miss", "shield; fwd=miss; collapsed", HIT]) {
         assert_eq!(Vec::from_iter(got.headers.get_all("cache-status")), ["cdn; hit", ours]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hit_has_its_age_whichever_layer_of_a_stack_had_the_copy() {
+    type Stack = fn(Router, &Shield<Http>) -> Router;
+    let absent: Stack = |app, shield| {
+        app.layer(NegativeCacheLayer::new(shield, TTL)).layer(JitterTtlLayer::new(shield, TTL))
+    };
+    let adjacent: Stack = |app, shield| {
+        let stack = ServiceBuilder::new().layer(CoalesceLayer::new(shield));
+        app.layer(stack.layer(JitterTtlLayer::new(shield, TTL)))
+    };
+    let apart: Stack = |app, shield| {
+        let app = app.layer(JitterTtlLayer::new(shield, TTL));
+        let app = app.layer(NegativeCacheLayer::new(shield, TTL));
+        app.layer(CoalesceLayer::new(shield))
+    };
+    let partitioned: Stack = |app, shield| {
+        let app = app.layer(ShieldLayer::new(&shield.partitioned(|_| Some("one")), TTL));
+        app.layer(ShieldLayer::new(shield, TTL))
+    };
+    let found = [adjacent, apart, partitioned].map(|stack| (stack, StatusCode::OK));
+    let ages: [(Headers<'static>, _); 2] = [(&[], "30"), (&[("age", "5")], "35")];
+    for (stack, status) in found.into_iter().chain([(absent, StatusCode::NOT_FOUND)]) {
+        for (headers, age) in ages {
+            let (shield, origin) = (Shield::http(), Origin::default());
+            let router = origin.router(move |_, _| (status, AppendHeaders(headers.to_vec())));
+            let app = App { router: stack(router, &shield), shield, origin };
+            app.get("/").await;
+            sleep(secs(30)).await;
+            for method in ["GET", "HEAD"] {
+                let hit = app.call(method, "/", &[]).await;
+                assert!(hit.is_hit());
+                assert_eq!(Vec::from_iter(hit.headers.get_all("age")), [age]);
+            }
+        }
     }
 }
 

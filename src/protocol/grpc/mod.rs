@@ -46,7 +46,7 @@ use super::{
     Accepts, Body, Caller, Class, Effect, HttpAnswer, Intent, Note, Protocol, Reception, Returns,
     Verdict,
     http::{
-        cache_status,
+        cache_status, freshness,
         key::{differences, family},
         key_writer::KeyWriter,
     },
@@ -219,6 +219,10 @@ where
 
     fn refuse(&self, error: Error, note: Option<Note>) -> Result<Response, E> {
         Ok(status::refusal(&error, note))
+    }
+
+    fn add_age(response: &mut Response, age: Duration) {
+        freshness::add_age(response.headers_mut(), age);
     }
 
     #[inline]

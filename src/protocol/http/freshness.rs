@@ -4,7 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName, header};
 
-use super::headers::{list, put};
+use super::{
+    cache_status,
+    headers::{list, put},
+};
 use crate::protocol::{Limits, Unkept};
 
 /// What a count of seconds that is too large stands for.
@@ -36,9 +39,17 @@ pub(crate) fn limits(headers: &HeaderMap) -> Result<Limits, Unkept> {
         }
     }
     let fresh_for = shared_max_age.or(max_age).or_else(|| until_expiry(headers));
-    let age = list(headers, header::AGE).next().and_then(seconds).unwrap_or_default();
+    let age = age(headers);
     let stale_already = fresh_for.map_or(Duration::ZERO, |life| age.saturating_sub(life));
     Ok(Limits { fresh_for, age, stale_for: stale_for.map(|it| it.saturating_sub(stale_already)) })
+}
+
+fn age(headers: &HeaderMap) -> Duration {
+    list(headers, header::AGE).next().and_then(seconds).unwrap_or_default()
+}
+
+pub(crate) fn add_age(headers: &mut HeaderMap, span: Duration) {
+    let _ = headers.try_insert(header::AGE, cache_status::seconds(age(headers) + span));
 }
 
 /// The origin's `Retry-After`, in either of its forms.

@@ -6,7 +6,8 @@ use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
 
 use super::{
-    Head, Http, HttpAnswer, cache_status, capture, conditional, key, key_writer::KeyWriter, refusal,
+    Head, Http, HttpAnswer, cache_status, capture, conditional, freshness, key,
+    key_writer::KeyWriter, refusal,
 };
 use crate::{
     Bypass, Error, ErrorKind,
@@ -193,6 +194,10 @@ where
     #[inline]
     fn refuse(&self, error: Error, note: Option<Note>) -> Result<Self::Response, E> {
         Ok(refusal::response(&error, note))
+    }
+
+    fn add_age(response: &mut Self::Response, age: Duration) {
+        freshness::add_age(response.headers_mut(), age);
     }
 
     #[inline]
