@@ -100,7 +100,7 @@ impl<P: Protocol> ShieldBuilder<P> {
         self
     }
 
-    /// How many header variants one URL may have in memory. The default is 256.
+    /// How many usable header variants one URL may have in memory. The default is 256.
     #[track_caller]
     pub fn max_variants(mut self, variants: usize) -> Self {
         self.settings.max_variants = above_zero("max_variants", variants);

@@ -122,13 +122,15 @@ impl<P: Protocol> Store<P> {
             }
         }
         let first = family.and_then(|_| answer.stamp.resource.first_variant.claim(slot));
-        if let Some((family, first)) = family.zip(first) {
+        // A key that is loaded again needs room too, if others came since its invalidation.
+        if let Some((family, first)) = family.zip(first)
+            && old.is_none_or(|old| !old.stamp.is_current())
+        {
             let siblings = self.siblings(slot, family, first, &guard);
             let newest = siblings.last().and_then(|&slot| self.slots.get(slot, &guard));
             if let (None, Some(newest)) = (old, newest) {
                 P::differences(newest.key.borrow(), probe, |header| counters.blame_split(header));
             }
-            // Also for a key that is loaded again: since an invalidation, others may have come.
             self.make_room_among(&siblings, &guard);
         }
         let listing =
@@ -171,12 +173,16 @@ impl<P: Protocol> Store<P> {
 
     /// A flood of header values evicts its own kind: variants in use go last.
     fn make_room_among(&self, siblings: &[Slot], guard: &impl Guard) {
+        let entries = || {
+            let entries = siblings.iter().filter_map(|&it| Some((it, self.slots.get(it, guard)?)));
+            entries.filter(|(_, entry)| !entry.place.is(Place::Pinned))
+        };
         for _ in self.max_variants..=siblings.len() {
             let now = Instant::now();
-            let entries = siblings.iter().filter_map(|&it| Some((it, self.slots.get(it, guard)?)));
-            let victim = entries
-                .filter(|(_, entry)| !entry.place.is(Place::Pinned))
-                .min_by_key(|(_, entry)| (entry.stamp.is_current(), entry.is_in_use(now)));
+            // Those that were invalidated are the oldest, after the resource's first variant.
+            let void = entries().take(2).find(|(_, entry)| entry.stamp.is_void());
+            let idle = || entries().find(|(_, entry)| !entry.is_in_use(now));
+            let victim = void.or_else(idle).or_else(|| entries().next());
             let Some((slot, entry)) = victim else { return };
             self.budgets.remove(slot, entry, guard);
         }
