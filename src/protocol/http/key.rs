@@ -109,9 +109,11 @@ pub(super) fn host<'a>(head: Head<'a>) -> Option<&'a [u8]> {
 
 /// The named headers of a request, in the form that a key gives them.
 pub(super) fn selection(head: Head<'_>, names: &[HeaderName]) -> Vec<u8> {
-    let mut buffer = Box::default();
-    let written = KeyWriter::fill(&mut buffer, usize::MAX, |key| write_selection(head, names, key));
-    written.unwrap_or_default().to_vec()
+    KeyWriter::lend(
+        usize::MAX,
+        |key| write_selection(head, names, key),
+        |it| it.unwrap_or_default().to_vec(),
+    )
 }
 
 pub(super) fn has_selection(head: Head<'_>, names: &[HeaderName], expected: &[u8]) -> bool {

@@ -38,7 +38,7 @@ impl<'a> KeyWriter<'a> {
 
     /// Runs `write` again if the buffer had to grow.
     #[inline(always)]
-    pub(super) fn fill(
+    fn fill(
         buffer: &mut Box<[u8]>,
         limit: usize,
         write: impl Fn(KeyWriter<'_>) -> Written<'_>,
