@@ -145,6 +145,61 @@ fn a_set_with_a_hundred_times_its_capacity_still_refuses_nearly_all() {
 }
 
 #[test]
+fn a_set_that_inserts_fill_or_overfill_keeps_its_rate() {
+    let known = known_ids(500);
+    known.load([0; 0]);
+    for (ids, most) in [(0..500, 70), (500..1100, 100)] {
+        ids.for_each(|id| known.insert(&id));
+        let passed = (10_000..510_000).filter(|id| known.may_contain(id)).count();
+        assert!(passed < most, "{passed} of 500,000 got through at {:?}", known.stats());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn through_any_run_of_loads_and_inserts_it_passes_its_ids_and_sheds_the_rest() {
+    for seed in 0..50 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let known = known_ids(64).false_positive_rate(1e-9);
+        let (shield, ..) = gated(&known);
+        let (mut present, mut next) = (0..0, 0);
+        for step in 0..20 {
+            let count = random.choice([1, 10, 30, 64, 65, 200]).unwrap();
+            let new = next..next + count;
+            next = new.end;
+            if step == 0 || random.u8(..3) == 0 {
+                sleep(secs(61)).await;
+                known.load(new.clone());
+                present.start = new.start;
+            } else {
+                new.for_each(|id| known.insert(&id));
+            }
+            match random.u8(..8) {
+                0 => shield.batch().reload_gates().apply().await.unwrap(),
+                1 => drop(known.clone().seed(random.u64(..))),
+                _ => {}
+            }
+            present.end = next;
+            let expected = if known.stats().live { present.clone() } else { 0..next + 100 };
+            let passed = (0..next + 100).filter(|id| known.may_contain(id));
+            assert_eq!(Vec::from_iter(passed), Vec::from_iter(expected), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn ids_that_every_load_has_pass_all_the_while_on_real_threads() {
+    let known = known_ids(2000);
+    thread::scope(|scope| {
+        let loader = scope.spawn(|| {
+            (1..50).for_each(|load| known.load((0..1000).chain(load * 1000..load * 1000 + 900)));
+        });
+        while !loader.is_finished() {
+            assert!((0..1000).all(|id| known.may_contain(&id)));
+        }
+    });
+}
+
+#[test]
 fn inserts_that_race_rebuilds_on_real_threads_are_never_refused() {
     let known = known_ids(10_000);
     thread::scope(|scope| {

@@ -55,6 +55,11 @@ impl Bits {
         }
     }
 
+    /// The sieve, if there is one and it has every id.
+    pub(super) fn sole_sieve(&mut self) -> Option<&mut Arc<Sieve>> {
+        self.filling.sieve.as_mut().filter(|_| self.full.is_empty())
+    }
+
     fn grow(&mut self) {
         let Sizing { capacity, false_positive_rate, seed } = self.sizing;
         let false_positive_rate = (false_positive_rate / 2.0).max(f64::MIN_POSITIVE);
@@ -75,7 +80,7 @@ impl Bits {
 /// An id must pass both filters, so the Bloom filter is smaller by what the sieve does for it.
 #[derive(Clone)]
 struct Part {
-    sieve: Option<Sieve>,
+    sieve: Option<Arc<Sieve>>,
     bloom: Bloom<Fingerprint>,
 }
 
@@ -86,12 +91,12 @@ impl Part {
         let rate = if is_sieved { false_positive_rate / PASS_RATE } else { false_positive_rate };
         let keys = array::from_fn(|_| random.u8(..));
         let bloom = Bloom::new_for_fp_rate_with_seed(capacity, rate, &keys)?;
-        Ok(Self { sieve: is_sieved.then(|| Sieve::new(capacity, random.u64(..))), bloom })
+        Ok(Self { sieve: is_sieved.then(|| Sieve::new(capacity, random.u64(..)).into()), bloom })
     }
 
     /// Returns whether it had the id already.
     fn insert(&mut self, id: Fingerprint) -> bool {
-        self.sieve.as_mut().is_none_or(|sieve| sieve.insert(id)) & self.bloom.check_and_set(&id)
+        self.sieve.as_ref().is_none_or(|sieve| sieve.insert(id)) & self.bloom.check_and_set(&id)
     }
 
     #[inline]
@@ -100,11 +105,11 @@ impl Part {
     }
 
     fn bytes(&self) -> usize {
-        self.sieve.as_ref().map_or(0, Sieve::bytes) + self.bloom.as_slice().len()
+        self.sieve.as_deref().map_or(0, Sieve::bytes) + self.bloom.as_slice().len()
     }
 }
 
-/// Bits that no longer change, and the ids added since.
+/// Bloom filters that no longer change, and the ids added since.
 pub(super) struct Filter {
     bits: Bits,
     /// Made by the first insert, so that until then a refusal has only the bits to read.
@@ -130,7 +135,9 @@ impl Filter {
         }
         let fresh = self.fresh.get_or_init(Default::default).pin();
         fresh.insert(id);
-        (fresh.len() >= FOLD_AT_LEAST.max(self.bits.sizing.capacity / FOLD_RATIO)).then(|| {
+        let is_due = fresh.len() >= FOLD_AT_LEAST.max(self.bits.sizing.capacity / FOLD_RATIO);
+        // The outpost has put these in the sieve, so no later ones may take their room.
+        (is_due || fresh.len() == self.bits.room).then(|| {
             let mut bits = self.bits.clone();
             fresh.iter().for_each(|&id| bits.set(id));
             Self::new(bits, self.capacity)

@@ -9,6 +9,7 @@ use tokio::{sync::Notify, time::Instant};
 use super::{
     LoadError,
     filter::{Bits, Filter, Sizing},
+    outpost::Outpost,
 };
 use crate::{
     GateStats,
@@ -24,6 +25,7 @@ const STRANDED: &str = "the gate was ordered to reload, and lets every id throug
     loaded again: fill it with `KnownIds::rebuild_every`, which does that";
 
 pub(super) struct IdSet {
+    outpost: Outpost,
     live: ArcSwapOption<Filter>,
     books: Mutex<Books>,
     pub(super) rebuild_wanted: Arc<Notify>,
@@ -68,6 +70,7 @@ impl IdSet {
             last_error: None,
         };
         Self {
+            outpost: Outpost::default(),
             live: ArcSwapOption::empty(),
             books: Mutex::new(books),
             rebuild_wanted: Arc::default(),
@@ -80,6 +83,10 @@ impl IdSet {
 
     #[inline]
     pub(super) fn may_contain(&self, id: Fingerprint) -> bool {
+        !self.outpost.refuses(id) && self.filter_passes(id)
+    }
+
+    fn filter_passes(&self, id: Fingerprint) -> bool {
         self.live.load().as_ref().is_none_or(|filter| filter.contains(id))
     }
 
@@ -137,6 +144,7 @@ impl Load<'_> {
         books.journal.ids().for_each(|id| bits.set(id));
         books.has_loaded = true;
         books.live_since = Some(self.began);
+        self.set.outpost.stand_for(bits.sole_sieve());
         let filter = Filter::new(bits, self.capacity);
         if filter.ids() > filter.capacity {
             self.set.rebuild_wanted.notify_one();
@@ -176,7 +184,12 @@ impl IdTable for IdSet {
         if let Some(folded) = filter.insert(id) {
             self.live.store(Some(Arc::new(folded)));
         }
-        if !was_full && filter.ids() > filter.capacity {
+        if filter.ids() <= filter.capacity {
+            return self.outpost.insert(id);
+        }
+        // More ids would clog the sieve, which the filter's rate counts on.
+        self.outpost.stand_down();
+        if !was_full {
             self.rebuild_wanted.notify_one();
         }
     }
@@ -185,6 +198,7 @@ impl IdTable for IdSet {
         let mut books = self.books.lock();
         books.generation += 1;
         let is_stranded = books.live_since.take().is_some() && !books.rebuilds;
+        self.outpost.stand_down();
         self.live.store(None);
         self.rebuild_wanted.notify_one();
         if is_stranded {

@@ -3,6 +3,7 @@
 mod filter;
 mod id_set;
 mod known_ids;
+mod outpost;
 mod sieve;
 mod stage;
 

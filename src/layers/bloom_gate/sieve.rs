@@ -1,6 +1,10 @@
 //! A coarse filter before the Bloom filter, which turns most missing ids away in one read.
 
-use std::hash::BuildHasher;
+use std::{
+    hash::BuildHasher,
+    iter,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use foldhash::quality::FixedState;
 
@@ -11,31 +15,40 @@ const BITS_PER_ID: u32 = 4;
 /// The share of missing ids that pass when it is full.
 pub(super) const PASS_RATE: f64 = 0.033;
 
-/// A Bloom filter in which all of an id's bits lie in one word.
-#[derive(Clone)]
+/// A Bloom filter in which all of an id's bits lie in one word. It takes one writer at a time.
 pub(super) struct Sieve {
-    words: Box<[u64]>,
-    hasher: FixedState,
+    words: Box<[AtomicU64]>,
+    seed: u64,
 }
 
 impl Sieve {
     pub(super) fn new(capacity: usize, seed: u64) -> Self {
-        let words = vec![0; capacity.div_ceil(IDS_PER_WORD).max(1)].into();
-        Self { words, hasher: FixedState::with_seed(seed) }
+        let length = capacity.div_ceil(IDS_PER_WORD).max(1);
+        Self { words: iter::repeat_with(AtomicU64::default).take(length).collect(), seed }
     }
 
     /// Returns whether the id passed already.
-    pub(super) fn insert(&mut self, id: Fingerprint) -> bool {
+    pub(super) fn insert(&self, id: Fingerprint) -> bool {
         let (word, bits) = self.place(id);
-        let before = self.words[word];
-        self.words[word] |= bits;
+        let before = word.load(Relaxed);
+        word.store(before | bits, Relaxed);
         before & bits == bits
     }
 
     #[inline]
     pub(super) fn passes(&self, id: Fingerprint) -> bool {
         let (word, bits) = self.place(id);
-        self.words[word] & bits == bits
+        word.load(Relaxed) & bits == bits
+    }
+
+    pub(super) fn is_shaped_like(&self, other: &Self) -> bool {
+        (self.words.len(), self.seed) == (other.words.len(), other.seed)
+    }
+
+    /// An id that both have passes all the while.
+    pub(super) fn copy_from(&self, other: &Self) {
+        iter::zip(&self.words, &other.words)
+            .for_each(|(to, from)| to.store(from.load(Relaxed), Relaxed));
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -44,11 +57,11 @@ impl Sieve {
 
     /// The high bits of the hash pick the word, and the low ones the bits in it.
     #[inline]
-    fn place(&self, id: Fingerprint) -> (usize, u64) {
-        let hash = self.hasher.hash_one(id);
+    fn place(&self, id: Fingerprint) -> (&AtomicU64, u64) {
+        let hash = FixedState::with_seed(self.seed).hash_one(id);
         let word = (u128::from(hash) * self.words.len() as u128) >> u64::BITS;
         let bits = (0..BITS_PER_ID).fold(0, |bits, nth| bits | 1 << (hash >> (6 * nth) & 63));
-        (word as usize, bits)
+        (&self.words[word as usize], bits)
     }
 }
 
@@ -61,7 +74,7 @@ mod tests {
         const IDS: u64 = 100_000;
         for (seed, step) in [(1, 1), (2, 1000), (3, 1 << 22), (4, 1 << 40)] {
             let ids = |from| (from..from + IDS).map(|id| Fingerprint(id * step));
-            let mut sieve = Sieve::new(IDS as usize, seed);
+            let sieve = Sieve::new(IDS as usize, seed);
             ids(0).for_each(|id| _ = sieve.insert(id));
             assert!(ids(0).all(|id| sieve.passes(id)));
             let share = ids(IDS).filter(|&id| sieve.passes(id)).count() as f64 / IDS as f64;
