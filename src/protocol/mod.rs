@@ -52,14 +52,10 @@ pub trait Protocol: Sized + Send + Sync + 'static {
     #[doc(hidden)]
     fn intent(&self, head: Self::Head<'_>) -> Intent;
 
-    /// Lends `use_key` the key of a read, or the reason why it has none.
+    /// The key of a read, or the reason why it has none.
     #[doc(hidden)]
-    fn with_key<R>(
-        &self,
-        head: Self::Head<'_>,
-        max_key: usize,
-        use_key: impl FnOnce(Result<&Self::Probe, Bypass>) -> R,
-    ) -> R;
+    fn key(&self, head: Self::Head<'_>, max_key: usize)
+    -> Result<impl Borrow<Self::Probe>, Bypass>;
 
     #[doc(hidden)]
     fn own_key(probe: &Self::Probe) -> Self::Key;

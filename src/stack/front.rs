@@ -1,6 +1,6 @@
 //! The hit path: what a stack can decide on the spot, with no lock and no shared counter.
 
-use std::time::Duration;
+use std::{borrow::Borrow, time::Duration};
 
 use tokio::time::Instant;
 
@@ -52,20 +52,25 @@ impl Front {
     }
 }
 
-/// It holds no response: a large value that is passed up through calls is copied at each.
-pub(super) enum Glance<'g, P: Protocol> {
-    Hit(Hit<'g, P>),
-    Refuse(ErrorKind),
-    Forward(Way),
+/// Why a request isn't a hit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Miss {
+    NoEntry,
+    Bypass(Bypass),
+    Malformed,
+    /// A write, or a request of which a layer further out needs to hear the whole story.
+    ForTheStages,
 }
 
-/// How a request that wasn't answered on the spot goes on.
+/// What becomes of a request that isn't a hit.
 pub(super) enum Way {
+    Refuse(ErrorKind),
     /// No stage has anything to do. It says why, unless other layers are left to do that.
     Pass(Option<Bypass>),
     Serve(Screening),
 }
 
+/// It holds no response: a large value that is passed up through calls is copied at each.
 pub(super) struct Hit<'g, P: Protocol> {
     entry: &'g Entry<P>,
     age: Duration,
@@ -104,71 +109,70 @@ impl<P: Protocol> Stack<P> {
         }
     }
 
-    /// Lends `use_key` the key of a request that isn't a write.
+    /// The key of a request that isn't a write.
     #[inline(always)]
-    pub(super) fn with_key<R>(
+    pub(super) fn key(
         &self,
         head: P::Head<'_>,
         intent: Intent,
-        use_key: impl FnOnce(Result<&P::Probe, Bypass>) -> R,
-    ) -> R {
+    ) -> Result<impl Borrow<P::Probe>, Bypass> {
         let hub = self.shield.hub();
         if intent == Intent::Other {
-            return use_key(Err(Bypass::Method));
+            return Err(Bypass::Method);
         }
         if hub.switches.is_on(Switch::BypassCache) {
-            return use_key(Err(Bypass::Switch));
+            return Err(Bypass::Switch);
         }
-        self.shield.protocol().with_key(head, hub.settings.max_key, use_key)
+        self.shield.protocol().key(head, hub.settings.max_key)
     }
 
+    /// The key to look for in the store, if the request could be a hit.
     #[inline(always)]
-    pub(super) fn glance<'g, 's>(
-        &'s self,
+    pub(super) fn probe(
+        &self,
         head: P::Head<'_>,
         intent: Intent,
-        guard: &'g mut Option<ReadGuard<'s>>,
-    ) -> Glance<'g, P> {
-        // A layer further out needs to hear the whole story, which only the stages can tell.
+    ) -> Result<impl Borrow<P::Probe>, Miss> {
         if intent == Intent::Write || relay::is_listening(self.shield.hub().id) {
-            return Glance::Forward(Way::Serve(self.screen(head, intent)));
+            return Err(Miss::ForTheStages);
         }
-        let gate = self.gate(intent);
-        if gate.is_some_and(|gate| gate.is_malformed(head)) {
-            return Glance::Refuse(ErrorKind::Malformed);
+        if self.gate(intent).is_some_and(|gate| gate.is_malformed(head)) {
+            return Err(Miss::Malformed);
         }
-        // The store comes before the filter: it is quicker, and an id that it has needs no judging.
-        let mut bypass = None;
-        if let Some(layer) = self.front.replays {
-            let store = &self.shield.core().store;
-            let entry = self.with_key(
-                head,
-                intent,
-                #[inline(always)]
-                |key| {
-                    let key = key.inspect_err(|&why| bypass = Some(why)).ok()?;
-                    let hash = store.hash(key);
-                    // `Option::insert` would be a call, and copy the guard.
-                    *guard = Some(store.guard());
-                    store.get(layer, key, hash, guard.as_ref()?)
-                },
-            );
-            if let Some(entry) = entry
-                && let Some(hit) = self.hit(entry, head)
-            {
-                return Glance::Hit(hit);
-            }
-        }
-        match (gate.map_or(Screening::Pass, |gate| gate.screen(head)), self.front.passes, bypass) {
-            (Screening::Absent, ..) => Glance::Refuse(ErrorKind::Absent),
-            (Screening::Pass, Passes::Screened, _) => Glance::Forward(Way::Pass(None)),
-            (Screening::Pass, Passes::Bypasses, Some(_)) => Glance::Forward(Way::Pass(bypass)),
-            (screening, ..) => Glance::Forward(Way::Serve(screening)),
+        self.front.replays.ok_or(Miss::NoEntry)?;
+        self.key(head, intent).map_err(Miss::Bypass)
+    }
+
+    /// The filter comes after the store, which is quicker. An id that it has needs no judging.
+    #[inline(always)]
+    pub(super) fn way(&self, head: P::Head<'_>, intent: Intent, miss: Miss) -> Way {
+        let bypass = match miss {
+            Miss::ForTheStages => return Way::Serve(self.screen(head, intent)),
+            Miss::Malformed => return Way::Refuse(ErrorKind::Malformed),
+            Miss::Bypass(why) => Some(why),
+            Miss::NoEntry => None,
+        };
+        let screening = self.gate(intent).map_or(Screening::Pass, |gate| gate.screen(head));
+        match (screening, self.front.passes, bypass) {
+            (Screening::Absent, ..) => Way::Refuse(ErrorKind::Absent),
+            (Screening::Pass, Passes::Screened, _) => Way::Pass(None),
+            (Screening::Pass, Passes::Bypasses, Some(_)) => Way::Pass(bypass),
+            _ => Way::Serve(screening),
         }
     }
 
     #[inline(always)]
-    fn hit<'g>(&self, entry: &'g Entry<P>, head: P::Head<'_>) -> Option<Hit<'g, P>> {
+    pub(super) fn hit<'g>(
+        &self,
+        key: impl Borrow<P::Probe>,
+        head: P::Head<'_>,
+        guard: &'g ReadGuard<'_>,
+    ) -> Option<Hit<'g, P>> {
+        let store = &self.shield.core().store;
+        let probe = key.borrow();
+        let entry = store.get(self.front.replays?, probe, store.hash(probe), guard)?;
+        // Its buffer is wanted again if the answer has a `Vary`.
+        drop(key);
         let hub = self.shield.hub();
         // Before the flags: a node applies what it missed, and only then counts as a member again.
         let (age, standing) = match hub.fleet.get().is_none().then(|| entry.prime.elapsed()) {

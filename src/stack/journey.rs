@@ -1,7 +1,7 @@
 //! The way of a request that wasn't answered on the spot: into a call, through the stages, and
 //! back out as a response.
 
-use std::{any::TypeId, sync::Arc, time::Duration};
+use std::{any::TypeId, borrow::Borrow, sync::Arc, time::Duration};
 
 use tokio::{
     sync::oneshot,
@@ -119,11 +119,11 @@ fn open<P: Protocol>(
     let own_key = |key: &P::Probe| shield.core().store.hashed(P::own_key(key));
     let role = match intent {
         Intent::Write => Role::Write,
-        _ => stack.with_key(head, intent, |key| match key {
-            Ok(key) if intent == Intent::Peek => Role::Peek(own_key(key)),
-            Ok(key) => Role::Fill(own_key(key)),
+        _ => match stack.key(head, intent) {
+            Ok(key) if intent == Intent::Peek => Role::Peek(own_key(key.borrow())),
+            Ok(key) => Role::Fill(own_key(key.borrow())),
             Err(why) => Role::Bypass(why),
-        }),
+        },
     };
     let asked = Arc::new(shield.protocol().remember(head));
     let resource = shield.protocol().resource(&asked);

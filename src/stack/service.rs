@@ -14,7 +14,7 @@ use tower::Service;
 
 use super::{
     ResponseFuture, Screening, Stack,
-    front::{Glance, Way},
+    front::{Miss, Way},
     journey,
     relay::Witness,
 };
@@ -82,26 +82,30 @@ where
 {
     let (protocol, hub) = (stack.shield.protocol(), stack.shield.hub());
     let head = P::head(&held);
-    let (intent, mut guard) = (protocol.intent(head), None);
-    let way = match stack.glance(head, intent, &mut guard) {
-        Glance::Hit(hit) => {
-            let witness = hit.count(hub);
-            return ResponseFuture::answered(Ok(hit.replay(head)), Some(witness));
-        }
-        Glance::Refuse(kind) => {
+    let intent = protocol.intent(head);
+    let miss = match stack.probe(head, intent) {
+        Ok(key) => match stack.hit(key, head, &stack.shield.core().store.guard()) {
+            Some(hit) => {
+                let witness = hit.count(hub);
+                return ResponseFuture::answered(Ok(hit.replay(head)), Some(witness));
+            }
+            None => Miss::NoEntry,
+        },
+        Err(miss) => miss,
+    };
+    let bypass = match stack.way(head, intent, miss) {
+        Way::Refuse(kind) => {
             let witness = Witness::counted(hub, Outcome::Gated);
             let refusal = protocol.turn_away(kind, Some(Note::of(Outcome::Gated)));
             return ResponseFuture::answered(refusal, Some(witness));
         }
-        Glance::Forward(way) => way,
-    };
-    drop(guard);
-    let mut inner = inner();
-    let inner = inner.borrow_mut();
-    let bypass = match way {
-        Way::Serve(screening) => return set_out(stack, inner, held, intent, screening),
+        Way::Serve(screening) => {
+            return set_out(stack, inner().borrow_mut(), held, intent, screening);
+        }
         Way::Pass(bypass) => bypass,
     };
+    let mut inner = inner();
+    let inner = inner.borrow_mut();
     let Poll::Ready(ready) = inner.poll_ready(&mut Context::from_waker(Waker::noop())) else {
         return set_out(stack, inner, held, intent, Screening::Pass);
     };

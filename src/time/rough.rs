@@ -41,9 +41,9 @@ impl RoughSpan {
     /// whether the deadline has passed.
     #[inline(always)]
     pub(crate) fn elapsed(self) -> Option<Duration> {
-        let left = (i64::from(self.end_second) * SECOND).saturating_sub(now());
-        let elapsed = || (i64::from(self.millis) * MILLISECOND - left).max(0).unsigned_abs();
-        (left > 0).then(|| Duration::from_nanos(elapsed()))
+        let (end, now) = (i64::from(self.end_second) * SECOND, now());
+        let start = end - i64::from(self.millis) * MILLISECOND;
+        (now < end).then(|| Duration::from_nanos(now.max(start).abs_diff(start)))
     }
 }
 

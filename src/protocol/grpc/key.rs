@@ -9,12 +9,12 @@ use crate::{
     Bypass, Shield,
     protocol::http::{
         headers::{Role, role},
-        key_writer::{HeaderList, KeyWriter, Written},
+        key_writer::{HeaderList, KeyWriter, ScratchKey, Written},
     },
 };
 
-/// Writes the partition into the key, or returns false if the request has none.
-pub(super) type Partition = dyn Fn(&Request, &mut KeyWriter<'_>) -> bool + Send + Sync;
+/// Writes a call's partition into its key.
+pub(super) type Partition = dyn Fn(&Request, &mut KeyWriter<'_>) -> Written + Send + Sync;
 
 impl Shield<Grpc> {
     /// A handle on the same store and invalidation that caches apart for each partition, such as
@@ -28,7 +28,7 @@ impl Shield<Grpc> {
         partition: impl Fn(&Request) -> Option<T> + Send + Sync + 'static,
     ) -> Self {
         let partition: Arc<Partition> = Arc::new(move |request, key| {
-            partition(request).map(|it| key.field(it.as_ref())).is_some()
+            key.field(partition(request).ok_or(Bypass::NoPartition)?.as_ref())
         });
         self.with_protocol(Grpc { partition: Some(partition), ..self.protocol().clone() })
     }
@@ -57,7 +57,7 @@ impl Grpc {
         }
     }
 
-    pub(super) fn write_key<'k>(&self, request: &Request, mut key: KeyWriter<'k>) -> Written<'k> {
+    pub(super) fn write_key(&self, request: &Request, limit: usize) -> Written<ScratchKey> {
         let method = self.method_of(request).filter(|_| request.parts.method == Method::POST);
         let method = method.ok_or(Bypass::Method)?;
         // No invalidation could find the answer to a message that can't be read.
@@ -74,22 +74,22 @@ impl Grpc {
                 Place::Nowhere => {}
             }
         }
-        let mut partitioned = true;
-        key.group(|key| {
-            let uri = &request.parts.uri;
-            key.field(uri.authority().map_or("", |it| it.as_str()).as_bytes());
-            key.field(uri.path_and_query().map_or("", |it| it.as_str()).as_bytes());
-            key.field(frame);
-            key.field(&[
-                method.naming.has_renamed(request).into(),
-                self.partition.is_some().into(),
-            ]);
-            if let Some(partition) = &self.partition {
-                partitioned = partition(request, key);
-            }
-            key.headers(&mut identity);
-        });
-        key.headers(&mut variant);
-        if partitioned { Ok(key) } else { Err(Bypass::NoPartition) }
+        ScratchKey::write(limit, |key| {
+            key.group(|key| {
+                let uri = &request.parts.uri;
+                key.field(uri.authority().map_or("", |it| it.as_str()).as_bytes())?;
+                key.field(uri.path_and_query().map_or("", |it| it.as_str()).as_bytes())?;
+                key.field(frame)?;
+                key.field(&[
+                    method.naming.has_renamed(request).into(),
+                    self.partition.is_some().into(),
+                ])?;
+                if let Some(partition) = &self.partition {
+                    partition(request, key)?;
+                }
+                key.headers(&mut identity)
+            })?;
+            key.headers(&mut variant)
+        })
     }
 }

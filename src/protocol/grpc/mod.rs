@@ -30,7 +30,7 @@ mod resource;
 mod status;
 mod write;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{borrow::Borrow, fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tonic::{body::Body as TonicBody, server::NamedService};
@@ -48,7 +48,6 @@ use super::{
     http::{
         cache_status, freshness,
         key::{differences, family},
-        key_writer::KeyWriter,
     },
 };
 use crate::{Bypass, Error, ErrorKind, ShieldService, shield::Digest};
@@ -96,13 +95,8 @@ impl Protocol for Grpc {
     }
 
     #[inline]
-    fn with_key<R>(
-        &self,
-        request: &Request,
-        max_key: usize,
-        use_key: impl FnOnce(Result<&[u8], Bypass>) -> R,
-    ) -> R {
-        KeyWriter::lend(max_key, |key| self.write_key(request, key), use_key)
+    fn key(&self, request: Self::Head<'_>, max_key: usize) -> Result<impl Borrow<[u8]>, Bypass> {
+        self.write_key(request, max_key)
     }
 
     fn own_key(key: &[u8]) -> Arc<[u8]> {

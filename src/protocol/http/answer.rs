@@ -1,13 +1,13 @@
 //! A captured response, prepared so that replaying it is little more than a clone.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Version, header};
 
 use super::{
     Head, conditional,
-    envelope::{Room, Selector, SharedEnvelope},
+    envelope::{Envelope, Room, Selector},
     hot_body,
 };
 use crate::protocol::{Body, Note};
@@ -18,7 +18,7 @@ use crate::protocol::{Body, Note};
 #[repr(C)]
 pub struct HttpAnswer {
     body: Bytes,
-    pub(crate) envelope: SharedEnvelope,
+    pub(crate) envelope: Arc<Envelope>,
 }
 
 impl HttpAnswer {
@@ -30,7 +30,7 @@ impl HttpAnswer {
         age: Duration,
         selector: Option<Box<Selector>>,
     ) -> (Self, usize) {
-        let (envelope, weight) = SharedEnvelope::new(line, headers, trailers, age, selector);
+        let (envelope, weight) = Envelope::shared(line, headers, trailers, age, selector);
         let weight = weight + body.len();
         (Self { envelope, body }, weight)
     }
@@ -51,7 +51,7 @@ impl HttpAnswer {
     }
 
     #[inline(always)]
-    pub(super) fn fits(&self, caller: Head<'_>) -> bool {
+    pub(super) fn fits(&self, caller: &HeaderMap) -> bool {
         match &self.envelope.selector {
             Some(selector) => selector.selects(caller),
             None => true,

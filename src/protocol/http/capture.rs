@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Request, Response, StatusCode, header, response::Parts};
 
-use super::{Head, Http, HttpAnswer, envelope::Selector, freshness, headers::list, key};
+use super::{Http, HttpAnswer, envelope::Selector, freshness, headers::list, key};
 use crate::{
     Error, ErrorKind,
     protocol::{
@@ -100,7 +100,7 @@ impl Http {
             }
         }
         let selector = (!names.is_empty())
-            .then(|| Box::new(Selector { values: key::selection(Head::of(asked), &names), names }));
+            .then(|| Box::new(Selector { values: key::selection(asked.headers(), &names), names }));
         Ok(Terms { limits, selector })
     }
 }

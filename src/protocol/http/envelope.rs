@@ -1,7 +1,6 @@
 //! All of a stored response but its body.
 
 use std::{
-    ops::Deref,
     ptr,
     sync::{Arc, LazyLock},
     time::Duration,
@@ -14,7 +13,7 @@ use http::{
 };
 
 use super::{
-    Head, cache_status, conditional,
+    cache_status, conditional,
     headers::{COMMON_TYPES, PER_HEADER, keep_for_replay, put, sized_for},
     key,
 };
@@ -26,7 +25,7 @@ pub(crate) struct Envelope {
     /// Among the headers' values. `Age` is put in first, so counting to it beats looking it up.
     place_of_age: usize,
     pub(crate) trailers: Option<HeaderMap>,
-    /// How old the origin said it was.
+    /// How old the origin said it was, in whole seconds.
     pub(crate) age: Duration,
     pub(crate) selector: Option<Box<Selector>>,
     pub(super) has_validator: bool,
@@ -39,17 +38,9 @@ pub(crate) struct Selector {
 }
 
 impl Selector {
-    pub(super) fn selects(&self, caller: Head<'_>) -> bool {
+    pub(super) fn selects(&self, caller: &HeaderMap) -> bool {
         key::has_selection(caller, &self.names, &self.values)
     }
-}
-
-/// Most handlers set a content type and no more. Their answers share an envelope, which saves
-/// memory and stays in the processor's cache.
-#[derive(Clone)]
-pub(crate) enum SharedEnvelope {
-    Usual(&'static Envelope),
-    Own(Arc<Envelope>),
 }
 
 /// What is going to be added to a response's headers.
@@ -65,7 +56,9 @@ const ADDED: usize = 2;
 const FEW_HEADERS: usize = 4;
 const USUAL_STATUSES: [StatusCode; 2] = [StatusCode::OK, StatusCode::NOT_FOUND];
 
-static USUAL: LazyLock<Vec<Envelope>> = LazyLock::new(|| {
+/// Most handlers set a content type and no more. Their answers share an envelope, which saves
+/// memory and stays in the processor's cache.
+static USUAL: LazyLock<Vec<Arc<Envelope>>> = LazyLock::new(|| {
     let types = COMMON_TYPES.map(|it| Some((CONTENT_TYPE, HeaderValue::from_static(it))));
     let with_each_type = |status| {
         types.clone().into_iter().chain([None]).map(move |content_type| {
@@ -73,7 +66,7 @@ static USUAL: LazyLock<Vec<Envelope>> = LazyLock::new(|| {
             Envelope::new((status, Version::default()), &headers, None, Duration::ZERO, None).0
         })
     };
-    USUAL_STATUSES.into_iter().flat_map(with_each_type).collect()
+    USUAL_STATUSES.into_iter().flat_map(with_each_type).map(Arc::new).collect()
 });
 
 #[inline]
@@ -84,7 +77,22 @@ fn bare_head(status: StatusCode, version: Version) -> Parts {
 }
 
 impl Envelope {
-    /// Returns the envelope with its weight in bytes.
+    /// Returns the envelope with its weight in bytes, which is nothing for one of the usual ones.
+    pub(super) fn shared(
+        line: (StatusCode, Version),
+        headers: &HeaderMap,
+        trailers: Option<&HeaderMap>,
+        age: Duration,
+        selector: Option<Box<Selector>>,
+    ) -> (Arc<Self>, usize) {
+        let is_plain = trailers.is_none() && age.is_zero() && selector.is_none();
+        if is_plain && let Some(usual) = USUAL.iter().find(|usual| usual.has(line, headers)) {
+            return (Arc::clone(usual), 0);
+        }
+        let (envelope, weight) = Self::new(line, headers, trailers, age, selector);
+        (Arc::new(envelope), weight)
+    }
+
     fn new(
         (status, version): (StatusCode, Version),
         headers: &HeaderMap,
@@ -135,7 +143,8 @@ impl Envelope {
     /// The head with what the shield has to say in it.
     #[inline(always)]
     pub(super) fn annotated_head(&self, age: Duration, note: Note, room: Room) -> Parts {
-        let age = cache_status::seconds(self.age + age);
+        let age = self.age.as_secs().saturating_add(age.as_secs());
+        let age = cache_status::seconds(Duration::from_secs(age));
         let mut head = if room == Room::None || self.head.headers.len() > FEW_HEADERS {
             self.head.clone()
         } else {
@@ -172,35 +181,5 @@ impl Envelope {
         (self.head.status, self.head.version) == line
             && self.head.headers.len() == headers.len() + ADDED
             && self.head.headers.iter().filter(|&(name, _)| name != AGE).zip(headers).all(is_same)
-    }
-}
-
-impl SharedEnvelope {
-    /// Returns the envelope with its weight in bytes.
-    pub(super) fn new(
-        line: (StatusCode, Version),
-        headers: &HeaderMap,
-        trailers: Option<&HeaderMap>,
-        age: Duration,
-        selector: Option<Box<Selector>>,
-    ) -> (Self, usize) {
-        let is_plain = trailers.is_none() && age.is_zero() && selector.is_none();
-        if is_plain && let Some(usual) = USUAL.iter().find(|usual| usual.has(line, headers)) {
-            return (Self::Usual(usual), 0);
-        }
-        let (envelope, weight) = Envelope::new(line, headers, trailers, age, selector);
-        (Self::Own(Arc::new(envelope)), weight)
-    }
-}
-
-impl Deref for SharedEnvelope {
-    type Target = Envelope;
-
-    #[inline]
-    fn deref(&self) -> &Envelope {
-        match self {
-            Self::Usual(envelope) => envelope,
-            Self::Own(envelope) => envelope,
-        }
     }
 }

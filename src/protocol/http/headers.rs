@@ -23,12 +23,49 @@ pub(crate) enum Role {
 }
 
 /// The list is closed and of exact names. `docs/http.md` publishes it.
-#[inline]
+///
+/// Names of one length are tried in this order, so the common ones come first.
+#[inline(always)]
 pub(crate) fn role(name: &str) -> Role {
     match name {
         "host" => Role::Host,
 
-        "traceparent"
+        "user-agent"
+        | "referer"
+        | "x-forwarded-for"
+        | "x-real-ip"
+        | "sec-fetch-dest"
+        | "sec-fetch-mode"
+        | "sec-fetch-site"
+        | "sec-fetch-user"
+        | "sec-ch-ua"
+        | "sec-ch-ua-mobile"
+        | "sec-ch-ua-platform"
+        | "priority"
+        | "upgrade-insecure-requests"
+        | "dnt"
+        | "sec-gpc"
+        | "content-length"
+        | "via"
+        | "cf-connecting-ip"
+        | "true-client-ip" => Role::Harmless,
+
+        "connection" | "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" => {
+            Role::HopByHop
+        }
+
+        "authorization" => Role::Credential(Bypass::Authorization),
+        "proxy-authorization" => Role::Credential(Bypass::ProxyAuthorization),
+        "cookie" => Role::Credential(Bypass::Cookie),
+        "x-api-key" => Role::Credential(Bypass::ApiKey),
+
+        "cache-control" | "if-none-match" | "if-modified-since" | "pragma" => Role::ForTheCache,
+
+        "x-request-id"
+        | "request-id"
+        | "x-correlation-id"
+        | "x-trace-id"
+        | "traceparent"
         | "tracestate"
         | "traceresponse"
         | "b3"
@@ -45,42 +82,7 @@ pub(crate) fn role(name: &str) -> Role {
         | "x-datadog-parent-id"
         | "x-datadog-sampling-priority"
         | "grpc-trace-bin"
-        | "x-request-id"
-        | "request-id"
-        | "x-correlation-id"
-        | "x-trace-id"
         | "cf-ray" => Role::ExchangeId,
-
-        "connection" | "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" => {
-            Role::HopByHop
-        }
-
-        "x-forwarded-for"
-        | "x-real-ip"
-        | "cf-connecting-ip"
-        | "true-client-ip"
-        | "via"
-        | "user-agent"
-        | "referer"
-        | "content-length"
-        | "dnt"
-        | "sec-gpc"
-        | "priority"
-        | "upgrade-insecure-requests"
-        | "sec-ch-ua"
-        | "sec-ch-ua-mobile"
-        | "sec-ch-ua-platform"
-        | "sec-fetch-dest"
-        | "sec-fetch-mode"
-        | "sec-fetch-site"
-        | "sec-fetch-user" => Role::Harmless,
-
-        "if-none-match" | "if-modified-since" | "cache-control" | "pragma" => Role::ForTheCache,
-
-        "authorization" => Role::Credential(Bypass::Authorization),
-        "proxy-authorization" => Role::Credential(Bypass::ProxyAuthorization),
-        "cookie" => Role::Credential(Bypass::Cookie),
-        "x-api-key" => Role::Credential(Bypass::ApiKey),
 
         "range" => Role::Bypassing(Bypass::Range),
         "upgrade" => Role::Bypassing(Bypass::Upgrade),

@@ -3,19 +3,19 @@
 //! The first field holds all that one URL's variants share; a name and a value follow for each
 //! header.
 
-use http::{HeaderName, HeaderValue, Uri, header::HOST, uri::Authority};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri, header::HOST, uri::Authority};
 use smallvec::SmallVec;
 
 use super::{
     Head, Http,
     headers::{self, Role},
-    key_writer::{HeaderList, KeyWriter, LENGTH, Written, fields},
+    key_writer::{HeaderList, KeyWriter, LENGTH, ScratchKey, Written, fields},
     rules::Identity,
 };
 use crate::Bypass;
 
 impl Http {
-    pub(super) fn write_key<'k>(&self, head: Head<'_>, mut key: KeyWriter<'k>) -> Written<'k> {
+    pub(super) fn write_key(&self, head: Head<'_>, limit: usize) -> Written<ScratchKey> {
         if head.has_body {
             return Err(Bypass::Body);
         }
@@ -32,38 +32,42 @@ impl Http {
                 },
             }
         }
-        let mut partitioned = true;
-        key.group(
+        ScratchKey::write(
+            limit,
             #[inline(always)]
             |key| {
-                key.caseless_field(host.map_or(&[][..], HeaderValue::as_bytes));
-                self.write_uris(head, key);
-                if let Identity::Partitioned(partition) = &self.rules.identity {
-                    key.group(|key| partitioned = partition(head, &mut |bytes| key.field(bytes)));
-                }
-                key.headers(&mut credentials);
+                key.group(
+                    #[inline(always)]
+                    |key| {
+                        key.caseless_field(host.map_or(&[][..], HeaderValue::as_bytes))?;
+                        self.write_uris(head, key)?;
+                        if let Identity::Partitioned(partition) = &self.rules.identity {
+                            key.group(|key| partition(head, key))?;
+                        }
+                        key.headers(&mut credentials)
+                    },
+                )?;
+                key.headers(&mut others)
             },
-        );
-        key.headers(&mut others);
-        if partitioned { Ok(key) } else { Err(Bypass::NoPartition) }
+        )
     }
 
     #[inline(always)]
-    fn write_uris(&self, head: Head<'_>, key: &mut KeyWriter<'_>) {
-        self.write_uri(head.uri(), key);
+    fn write_uris(&self, head: Head<'_>, key: &mut KeyWriter<'_>) -> Written {
+        self.write_uri(head.uri(), key)?;
         // Middleware may have rewritten what the origin sees, beyond cutting off a prefix.
         if head.is_routed() && !same_target(head.uri(), head.local_uri) {
-            key.group(|key| self.write_uri(head.local_uri, key));
+            key.group(|key| self.write_uri(head.local_uri, key))
         } else {
-            key.field(&[]);
+            key.field(&[])
         }
     }
 
     #[inline(always)]
-    fn write_uri(&self, uri: &Uri, key: &mut KeyWriter<'_>) {
+    fn write_uri(&self, uri: &Uri, key: &mut KeyWriter<'_>) -> Written {
         match uri.authority() {
-            Some(authority) => key.group(|key| write_server(uri, authority, key)),
-            None => key.field(&[]),
+            Some(authority) => key.group(|key| write_server(uri, authority, key))?,
+            None => key.field(&[])?,
         }
         match self.rules.public {
             Some(_) => key.group(|key| self.write_public_target(uri, key)),
@@ -71,23 +75,24 @@ impl Http {
         }
     }
 
-    fn write_public_target(&self, uri: &Uri, key: &mut KeyWriter<'_>) {
-        key.raw(uri.path().as_bytes());
+    fn write_public_target(&self, uri: &Uri, key: &mut KeyWriter<'_>) -> Written {
+        key.raw(uri.path().as_bytes())?;
         for (place, pair) in self.public_query(uri).enumerate() {
-            key.raw(if place == 0 { b"?" } else { b"&" });
-            key.raw(pair.as_bytes());
+            key.raw(if place == 0 { b"?" } else { b"&" })?;
+            key.raw(pair.as_bytes())?;
         }
+        Ok(())
     }
 }
 
-fn write_server(uri: &Uri, authority: &Authority, key: &mut KeyWriter<'_>) {
-    let scheme = key.raw(uri.scheme_str().unwrap_or_default().as_bytes()).unwrap_or_default();
-    key.raw(b"://");
-    let server = key.raw(authority.as_str().as_bytes()).unwrap_or_default();
+fn write_server(uri: &Uri, authority: &Authority, key: &mut KeyWriter<'_>) -> Written {
+    key.raw(uri.scheme_str().unwrap_or_default().as_bytes())?.make_ascii_lowercase();
+    key.raw(b"://")?;
+    let server = key.raw(authority.as_str().as_bytes())?;
     // Only the host is caseless, not a user's name and password before it.
     let host = server.iter().rposition(|&byte| byte == b'@').unwrap_or(0);
     server[host..].make_ascii_lowercase();
-    scheme.make_ascii_lowercase();
+    Ok(())
 }
 
 #[inline]
@@ -108,34 +113,23 @@ pub(super) fn host<'a>(head: Head<'a>) -> Option<&'a [u8]> {
 }
 
 /// The named headers of a request, in the form that a key gives them.
-pub(super) fn selection(head: Head<'_>, names: &[HeaderName]) -> Vec<u8> {
-    KeyWriter::lend(
-        usize::MAX,
-        |key| write_selection(head, names, key),
-        |it| it.unwrap_or_default().to_vec(),
-    )
+pub(super) fn selection(headers: &HeaderMap, names: &[HeaderName]) -> Vec<u8> {
+    write_selection(headers, names, usize::MAX).map(|it| it.bytes().to_vec()).unwrap_or_default()
 }
 
-pub(super) fn has_selection(head: Head<'_>, names: &[HeaderName], expected: &[u8]) -> bool {
-    KeyWriter::lend(
-        expected.len(),
-        |key| write_selection(head, names, key),
-        |it| it == Ok(expected),
-    )
+pub(super) fn has_selection(headers: &HeaderMap, names: &[HeaderName], expected: &[u8]) -> bool {
+    write_selection(headers, names, expected.len()).is_ok_and(|it| it.bytes() == expected)
 }
 
-fn write_selection<'k>(
-    head: Head<'_>,
-    names: &[HeaderName],
-    mut key: KeyWriter<'k>,
-) -> Written<'k> {
-    for name in names {
-        key.field(name.as_ref());
-        key.group(|key| {
-            head.headers().get_all(name).iter().for_each(|it| key.field(it.as_bytes()))
-        });
-    }
-    Ok(key)
+fn write_selection(headers: &HeaderMap, names: &[HeaderName], limit: usize) -> Written<ScratchKey> {
+    ScratchKey::write(limit, |key| {
+        names.iter().try_for_each(|name| {
+            key.field(name.as_ref())?;
+            key.group(|key| {
+                headers.get_all(name).iter().try_for_each(|it| key.field(it.as_bytes()))
+            })
+        })
+    })
 }
 
 pub(crate) fn family(key: &[u8]) -> Option<&[u8]> {

@@ -1,6 +1,6 @@
 //! Writes a key as a run of fields, each with its length in front, so no value can pose as two.
 
-use std::{cell::Cell, mem};
+use std::{borrow::Borrow, cell::Cell, mem};
 
 use http::HeaderValue;
 use smallvec::SmallVec;
@@ -11,111 +11,138 @@ pub(super) const LENGTH: usize = size_of::<u32>();
 const FIRST_BUFFER: usize = 512;
 
 thread_local! {
-    static SCRATCH: Cell<Option<Box<[u8]>>> = const { Cell::new(None) };
+    static SCRATCH: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
 }
 
 pub(crate) type HeaderList<'a> = SmallVec<[(&'a str, &'a HeaderValue); 12]>;
 
-/// The room that is left in a buffer. It is passed by value, and so stays in registers. Once
-/// something hasn't fitted it is empty, so a key must leave a byte to spare.
-pub(crate) struct KeyWriter<'a>(&'a mut [u8]);
+#[derive(Default)]
+struct Scratch {
+    buffer: Box<[u8]>,
+    length: usize,
+}
 
-pub(crate) type Written<'a> = Result<KeyWriter<'a>, Bypass>;
+/// A key in this thread's scratch buffer, which it gives back when it is dropped. It is one word,
+/// since a larger value would be moved in other pieces than it was written in.
+pub(crate) struct ScratchKey(Option<Box<Scratch>>);
 
-impl<'a> KeyWriter<'a> {
-    /// Builds a key in this thread's scratch buffer, and lends it to `use_key`.
-    #[inline(always)]
-    pub(crate) fn lend<R>(
-        limit: usize,
-        write: impl Fn(KeyWriter<'_>) -> Written<'_>,
-        use_key: impl FnOnce(Result<&[u8], Bypass>) -> R,
-    ) -> R {
-        let mut buffer = SCRATCH.try_with(Cell::take).ok().flatten().unwrap_or_default();
-        let result = use_key(Self::fill(&mut buffer, limit, write));
-        let _ = SCRATCH.try_with(|scratch| scratch.set(Some(buffer)));
-        result
-    }
-
+impl ScratchKey {
     /// Runs `write` again if the buffer had to grow.
     #[inline(always)]
-    fn fill(
-        buffer: &mut Box<[u8]>,
+    pub(crate) fn write(
         limit: usize,
-        write: impl Fn(KeyWriter<'_>) -> Written<'_>,
-    ) -> Result<&[u8], Bypass> {
+        mut write: impl FnMut(&mut KeyWriter<'_>) -> Written,
+    ) -> Written<Self> {
+        let mut key = Self(SCRATCH.try_with(Cell::take).ok().flatten());
+        let scratch = key.0.get_or_insert_default();
         loop {
-            let spare = write(KeyWriter(buffer))?.0.len();
-            // With nothing to spare, the key is at least this long.
-            let length = buffer.len() - spare;
-            if length > limit {
-                return Err(Bypass::KeyTooLarge);
+            let room = scratch.buffer.len().min(limit);
+            let mut writer = KeyWriter(&mut scratch.buffer[..room]);
+            match write(&mut writer) {
+                Ok(()) => {
+                    scratch.length = room - writer.0.len();
+                    return Ok(key);
+                }
+                Err(Bypass::KeyTooLarge) if room < limit => scratch.buffer = grown(room, limit),
+                Err(why) => return Err(why),
             }
-            if spare > 0 {
-                return Ok(&buffer[..length]);
-            }
-            *buffer = vec![0; (2 * length).max(FIRST_BUFFER).min(limit.saturating_add(1))].into();
         }
     }
 
     #[inline(always)]
-    fn claim(&mut self, length: usize) -> Option<&'a mut [u8]> {
+    pub(super) fn bytes(&self) -> &[u8] {
+        self.0.as_ref().map_or(&[], |scratch| &scratch.buffer[..scratch.length])
+    }
+}
+
+#[cold]
+fn grown(room: usize, limit: usize) -> Box<[u8]> {
+    vec![0; room.saturating_mul(2).max(FIRST_BUFFER).min(limit)].into()
+}
+
+impl Borrow<[u8]> for ScratchKey {
+    #[inline(always)]
+    fn borrow(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
+impl Drop for ScratchKey {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let _ = SCRATCH.try_with(|scratch| scratch.set(self.0.take()));
+    }
+}
+
+/// The room that is left for a key.
+pub(crate) struct KeyWriter<'a>(&'a mut [u8]);
+
+pub(crate) type Written<T = ()> = Result<T, Bypass>;
+
+// All is inlined, so that a writer stays in registers.
+impl<'a> KeyWriter<'a> {
+    #[inline(always)]
+    fn claim(&mut self, length: usize) -> Written<&'a mut [u8]> {
         let claimed;
-        (claimed, self.0) = mem::take(&mut self.0).split_at_mut_checked(length)?;
-        Some(claimed)
+        (claimed, self.0) =
+            mem::take(&mut self.0).split_at_mut_checked(length).ok_or(Bypass::KeyTooLarge)?;
+        Ok(claimed)
     }
 
     /// Returns the copy.
     #[inline(always)]
-    pub(super) fn raw(&mut self, bytes: &[u8]) -> Option<&'a mut [u8]> {
+    pub(super) fn raw(&mut self, bytes: &[u8]) -> Written<&'a mut [u8]> {
         let room = self.claim(bytes.len())?;
         room.copy_from_slice(bytes);
-        Some(room)
+        Ok(room)
     }
 
     #[inline(always)]
-    pub(crate) fn field(&mut self, bytes: &[u8]) {
-        self.copy_as_field(bytes);
+    pub(crate) fn field(&mut self, bytes: &[u8]) -> Written {
+        self.copy_as_field(bytes).map(drop)
     }
 
     #[inline(always)]
-    pub(super) fn caseless_field(&mut self, bytes: &[u8]) {
-        if let Some(copy) = self.copy_as_field(bytes)
-            && may_have_capitals(bytes)
-        {
+    pub(super) fn caseless_field(&mut self, bytes: &[u8]) -> Written {
+        let copy = self.copy_as_field(bytes)?;
+        if may_have_capitals(bytes) {
             copy.make_ascii_lowercase();
         }
+        Ok(())
     }
 
     #[inline(always)]
-    fn copy_as_field(&mut self, bytes: &[u8]) -> Option<&'a mut [u8]> {
-        self.raw(&prefix(bytes.len()))?;
-        self.raw(bytes)
+    fn copy_as_field(&mut self, bytes: &[u8]) -> Written<&'a mut [u8]> {
+        let (front, copy) = self.claim(LENGTH + bytes.len())?.split_at_mut(LENGTH);
+        front.copy_from_slice(&prefix(bytes.len()));
+        copy.copy_from_slice(bytes);
+        Ok(copy)
     }
 
     /// One field, of whatever `write` adds.
     #[inline(always)]
-    pub(crate) fn group(&mut self, write: impl FnOnce(&mut Self)) {
-        let front = self.claim(LENGTH);
+    pub(crate) fn group(&mut self, write: impl FnOnce(&mut Self) -> Written) -> Written {
+        let front = self.claim(LENGTH)?;
         let before = self.0.len();
         // A copy, so that lending it to a function doesn't force this one out of its registers.
         let mut inner = Self(mem::take(&mut self.0));
-        write(&mut inner);
+        write(&mut inner)?;
         *self = inner;
-        if let Some(front) = front {
-            front.copy_from_slice(&prefix(before - self.0.len()));
-        }
+        front.copy_from_slice(&prefix(before - self.0.len()));
+        Ok(())
     }
 
     /// Sorted by name, since the order of different headers means nothing.
     #[inline(always)]
-    pub(crate) fn headers(&mut self, headers: &mut [(&str, &HeaderValue)]) {
+    pub(crate) fn headers(&mut self, headers: &mut [(&str, &HeaderValue)]) -> Written {
         if headers.len() > 1 {
             headers.sort_by_key(|&(name, _)| (name.len(), name));
         }
         for (name, value) in headers {
-            self.field(name.as_bytes());
-            self.field(value.as_bytes());
+            self.field(name.as_bytes())?;
+            self.field(value.as_bytes())?;
         }
+        Ok(())
     }
 }
 
@@ -146,15 +173,8 @@ pub(super) fn fields(mut key: &[u8]) -> impl Iterator<Item = &[u8]> {
 mod tests {
     use super::*;
 
-    fn written(limit: usize, write: impl Fn(&mut KeyWriter<'_>)) -> Result<Vec<u8>, Bypass> {
-        KeyWriter::lend(
-            limit,
-            |mut key| {
-                write(&mut key);
-                Ok(key)
-            },
-            |key| key.map(<[u8]>::to_vec),
-        )
+    fn written(limit: usize, write: impl Fn(&mut KeyWriter<'_>) -> Written) -> Written<Vec<u8>> {
+        ScratchKey::write(limit, write).map(|key| key.bytes().to_vec())
     }
 
     #[test]
@@ -186,7 +206,8 @@ mod tests {
         let sizes = [0, 1, 2].map(|doublings| FIRST_BUFFER << doublings);
         for limit in sizes.into_iter().flat_map(|size| size - 2..size + 2) {
             for is_warm in [false, true] {
-                SCRATCH.set(is_warm.then(|| vec![0; 8 * FIRST_BUFFER].into()));
+                let warm = || Scratch { buffer: vec![0; 8 * FIRST_BUFFER].into(), length: 0 };
+                SCRATCH.set(is_warm.then(warm).map(Box::new));
                 let of_length = |length| {
                     written(limit, |key| key.field(&vec![7; length - LENGTH])).map(|it| it.len())
                 };

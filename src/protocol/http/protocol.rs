@@ -1,14 +1,11 @@
 //! What the layers see of HTTP.
 
-use std::time::Duration;
+use std::{borrow::Borrow, time::Duration};
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
 
-use super::{
-    Head, Http, HttpAnswer, cache_status, capture, conditional, freshness, key,
-    key_writer::KeyWriter, refusal,
-};
+use super::{Head, Http, HttpAnswer, cache_status, capture, conditional, freshness, key, refusal};
 use crate::{
     Bypass, Error, ErrorKind,
     protocol::{
@@ -30,6 +27,16 @@ impl<'a> Caller<'a, Http> {
     }
 }
 
+/// Apart, so that a `GET` takes no jump through a table.
+fn other_intent(method: &Method) -> Intent {
+    match *method {
+        Method::HEAD => Intent::Peek,
+        Method::OPTIONS | Method::TRACE | Method::CONNECT => Intent::Other,
+        _ if method == "QUERY" => Intent::Other,
+        _ => Intent::Write,
+    }
+}
+
 impl Protocol for Http {
     type Head<'a> = Head<'a>;
     type Asked = Request<()>;
@@ -40,23 +47,16 @@ impl Protocol for Http {
 
     #[inline]
     fn intent(&self, head: Head<'_>) -> Intent {
-        match *head.method() {
-            Method::GET => Intent::Read,
-            Method::HEAD => Intent::Peek,
-            Method::OPTIONS | Method::TRACE | Method::CONNECT => Intent::Other,
-            _ if head.method() == "QUERY" => Intent::Other,
-            _ => Intent::Write,
+        if matches!(*head.method(), Method::GET) {
+            Intent::Read
+        } else {
+            other_intent(head.method())
         }
     }
 
     #[inline(always)]
-    fn with_key<R>(
-        &self,
-        head: Head<'_>,
-        max_key: usize,
-        use_key: impl FnOnce(Result<&[u8], Bypass>) -> R,
-    ) -> R {
-        KeyWriter::lend(max_key, |key| self.write_key(head, key), use_key)
+    fn key(&self, head: Self::Head<'_>, max_key: usize) -> Result<impl Borrow<[u8]>, Bypass> {
+        self.write_key(head, max_key)
     }
 
     fn own_key(key: &[u8]) -> ShortInline {
@@ -111,12 +111,12 @@ impl Protocol for Http {
 
     #[inline(always)]
     fn fits(answer: &HttpAnswer, caller: Caller<'_, Self>) -> bool {
-        answer.fits(caller.head())
+        answer.fits(caller.head().headers())
     }
 
     fn narrow(key: &ShortInline, answer: &HttpAnswer, asked: &Request<()>) -> ShortInline {
         let names = answer.envelope.selector.as_ref().map_or(&[][..], |selector| &selector.names);
-        [&key[..], &key::selection(Head::of(asked), names)].concat().into()
+        [&key[..], &key::selection(asked.headers(), names)].concat().into()
     }
 }
 

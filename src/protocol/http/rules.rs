@@ -7,11 +7,12 @@ use http::{HeaderName, Request, Uri, uri::PathAndQuery};
 use super::{
     Head, Http,
     headers::{self, Role},
+    key_writer::{KeyWriter, Written},
 };
 use crate::{Bypass, Shield, setting::require};
 
-/// Hands the partition's bytes to the sink, or returns false if the request has none.
-type Partition = dyn Fn(Head<'_>, &mut dyn FnMut(&[u8])) -> bool + Send + Sync;
+/// Writes a request's partition into its key.
+type Partition = dyn Fn(Head<'_>, &mut KeyWriter<'_>) -> Written + Send + Sync;
 
 #[derive(Clone, Default)]
 pub(super) struct Rules {
@@ -104,8 +105,9 @@ impl Shield<Http> {
         &self,
         partition: impl Fn(Head<'_>) -> Option<T> + Send + Sync + 'static,
     ) -> Self {
-        let partition: Arc<Partition> =
-            Arc::new(move |head, sink| partition(head).map(|it| sink(it.as_ref())).is_some());
+        let partition: Arc<Partition> = Arc::new(move |head, key| {
+            key.field(partition(head).ok_or(Bypass::NoPartition)?.as_ref())
+        });
         self.with_rule(|rules| rules.identity = Identity::Partitioned(partition))
     }
 
@@ -124,7 +126,7 @@ impl Shield<Http> {
 
 impl Rules {
     /// Whether a header is part of the key.
-    #[inline]
+    #[inline(always)]
     pub(super) fn counts(&self, name: &HeaderName, role: Role) -> Result<bool, Bypass> {
         match (role, &self.public, &self.identity) {
             (Role::Host, ..) | (Role::Credential(_), _, Identity::Credential) => Ok(true),

@@ -71,14 +71,9 @@ impl<Req: 'static, K: Key, Res: Shareable> Protocol for Keyed<Req, K, Res> {
     }
 
     #[inline(always)]
-    fn with_key<R>(
-        &self,
-        request: &Req,
-        max_key: usize,
-        use_key: impl FnOnce(Result<&K, Bypass>) -> R,
-    ) -> R {
+    fn key(&self, request: Self::Head<'_>, max_key: usize) -> Result<impl Borrow<K>, Bypass> {
         let key = (self.key)(request);
-        use_key(if key_size(&key) > max_key { Err(Bypass::KeyTooLarge) } else { Ok(&key) })
+        if key_size(&key) > max_key { Err(Bypass::KeyTooLarge) } else { Ok(key) }
     }
 
     fn own_key(key: &K) -> K {
