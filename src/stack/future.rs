@@ -3,14 +3,13 @@
 use std::{
     fmt,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use futures_core::future::BoxFuture;
 use pin_project_lite::pin_project;
 
 use super::relay::Witness;
-use crate::protocol::Note;
 
 pin_project! {
     /// The future of a [`ShieldService`](super::ShieldService), whose inner future is `F`.
@@ -25,10 +24,13 @@ pin_project! {
     #[project = StateProjection]
     enum State<F: Future, T> {
         Answered { output: Parcel<T>, witness: Option<Witness> },
-        Passing { #[pin] inner: F, witness: Option<Witness>, finish: fn(F::Output, Option<Note>) -> T },
+        Passing { #[pin] inner: F, witness: Option<Witness>, poll: PollPassing<F, T> },
         Serving { stages: BoxFuture<'static, T> },
     }
 }
+
+/// Polls the inner future and finishes its result, which takes a protocol that isn't named here.
+type PollPassing<F, T> = fn(Pin<&mut F>, &mut Context<'_>, Option<Witness>) -> Poll<T>;
 
 /// An `Option` whose tag lies apart from its value, in a whole vector's width. Otherwise the value
 /// is moved in other pieces than it was written in, and the processor stalls.
@@ -45,12 +47,8 @@ impl<F: Future, T> ResponseFuture<F, T> {
     }
 
     #[inline]
-    pub(super) fn passing(
-        inner: F,
-        witness: Option<Witness>,
-        finish: fn(F::Output, Option<Note>) -> T,
-    ) -> Self {
-        Self { state: State::Passing { inner, witness, finish } }
+    pub(super) fn passing(inner: F, witness: Option<Witness>, poll: PollPassing<F, T>) -> Self {
+        Self { state: State::Passing { inner, witness, poll } }
     }
 
     pub(super) fn serving(stages: impl Future<Output = T> + Send + 'static) -> Self {
@@ -73,14 +71,7 @@ impl<F: Future, T> Future for ResponseFuture<F, T> {
                     Parcel::Empty => Poll::Pending,
                 }
             }
-            StateProjection::Passing { inner, witness, finish } => {
-                let result = ready!(inner.poll(cx));
-                // A layer beyond a `Buffer` may have rules by which this request doesn't bypass.
-                if let Some(witness) = witness {
-                    witness.testify();
-                }
-                Poll::Ready(finish(result, witness.map(|it| Note::of(it.served.outcome))))
-            }
+            StateProjection::Passing { inner, witness, poll } => poll(inner, cx, *witness),
             StateProjection::Serving { stages } => stages.as_mut().poll(cx),
         }
     }

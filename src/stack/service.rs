@@ -5,8 +5,9 @@ use std::{
     fmt,
     marker::PhantomData,
     mem,
+    pin::Pin,
     sync::Arc,
-    task::{Context, Poll, Waker},
+    task::{Context, Poll, Waker, ready},
 };
 
 use futures_core::future::BoxFuture;
@@ -110,9 +111,10 @@ where
         return set_out(stack, inner, held, intent, Screening::Pass);
     };
     let witness = bypass.map(|why| Witness::counted(hub, Outcome::Bypassed(why)));
-    let finish = finish_passing::<P, _, _>;
     match ready {
-        Ok(()) => ResponseFuture::passing(inner.call(P::release(held)), witness, finish),
+        Ok(()) => {
+            ResponseFuture::passing(inner.call(P::release(held)), witness, poll_passing::<P, _, _>)
+        }
         Err(error) => ResponseFuture::answered(P::pass(Err(error)), None),
     }
 }
@@ -137,16 +139,20 @@ where
     ResponseFuture::serving(journey::serve(service, held, intent, screening))
 }
 
-#[inline]
-fn finish_passing<P, Res, Err>(result: Result<Res, Err>, note: Option<Note>) -> Output<P, Res, Err>
-where
-    P: Returns<Res, Err>,
-{
-    let mut output = P::pass(result);
-    if let (Ok(response), Some(note)) = (&mut output, note) {
-        P::annotate(response, None, note);
+fn poll_passing<P: Returns<Res, Err>, Res, Err>(
+    inner: Pin<&mut impl Future<Output = Result<Res, Err>>>,
+    cx: &mut Context<'_>,
+    witness: Option<Witness>,
+) -> Poll<Output<P, Res, Err>> {
+    let mut output = P::pass(ready!(inner.poll(cx)));
+    if let Some(witness) = witness {
+        // A layer beyond a `Buffer` may have rules by which this request doesn't bypass.
+        witness.testify();
+        if let Ok(response) = &mut output {
+            P::annotate(response, None, Note::of(witness.served.outcome));
+        }
     }
-    output
+    Poll::Ready(output)
 }
 
 impl<P, S, Req> Service<Req> for ShieldService<P, S>

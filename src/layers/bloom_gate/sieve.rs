@@ -18,13 +18,14 @@ pub(super) const PASS_RATE: f64 = 0.033;
 /// A Bloom filter in which all of an id's bits lie in one word. It takes one writer at a time.
 pub(super) struct Sieve {
     words: Box<[AtomicU64]>,
-    seed: u64,
+    hasher: FixedState,
 }
 
 impl Sieve {
     pub(super) fn new(capacity: usize, seed: u64) -> Self {
         let length = capacity.div_ceil(IDS_PER_WORD).max(1);
-        Self { words: iter::repeat_with(AtomicU64::default).take(length).collect(), seed }
+        let words = iter::repeat_with(AtomicU64::default).take(length).collect();
+        Self { words, hasher: FixedState::with_seed(seed) }
     }
 
     /// Returns whether the id passed already.
@@ -42,7 +43,8 @@ impl Sieve {
     }
 
     pub(super) fn is_shaped_like(&self, other: &Self) -> bool {
-        (self.words.len(), self.seed) == (other.words.len(), other.seed)
+        let shape = |sieve: &Self| (sieve.words.len(), sieve.hasher.hash_one(0));
+        shape(self) == shape(other)
     }
 
     /// An id that both have passes all the while.
@@ -58,7 +60,7 @@ impl Sieve {
     /// The high bits of the hash pick the word, and the low ones the bits in it.
     #[inline]
     fn place(&self, id: Fingerprint) -> (&AtomicU64, u64) {
-        let hash = FixedState::with_seed(self.seed).hash_one(id);
+        let hash = self.hasher.hash_one(id);
         let word = (u128::from(hash) * self.words.len() as u128) >> u64::BITS;
         let bits = (0..BITS_PER_ID).fold(0, |bits, nth| bits | 1 << (hash >> (6 * nth) & 63));
         (&self.words[word as usize], bits)

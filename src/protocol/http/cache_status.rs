@@ -44,7 +44,8 @@ pub(crate) fn value(note: Note) -> HeaderValue {
     static CONFIRMED: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| table(""));
     static UNCONFIRMED: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| table("; unconfirmed"));
 
-    if let (Outcome::Loaded, Some(why)) = (note.served.outcome, note.unkept)
+    if let Some(why) = note.unkept
+        && note.served.outcome == Outcome::Loaded
         && let Some(value) = unkept(why)
     {
         return value;
@@ -56,6 +57,7 @@ pub(crate) fn value(note: Note) -> HeaderValue {
     table[note.served.outcome.index()].clone()
 }
 
+#[cold]
 fn unkept(why: Unkept) -> Option<HeaderValue> {
     format!("{}; detail={}", member(Outcome::Loaded), why.label()).try_into().ok()
 }
