@@ -65,6 +65,6 @@ pub(crate) async fn buffer<B: http_body::Body<Data = Bytes>>(
             Err(frame) => break frame.into_trailers().ok(),
         }
     };
-    // Of one kind with a hot body's handles, so that the processor can foresee how each is cloned.
+    // An owner has its count from the start, so a clone has nothing to check.
     Buffered::Whole { data: Bytes::from_owner(read.into_boxed_slice()), trailers }
 }
