@@ -144,15 +144,38 @@ fn a_set_with_a_hundred_times_its_capacity_still_refuses_nearly_all() {
     assert!(passed < 50, "{passed} of 100,000 got through");
 }
 
+/// The share of missing ids that get through, as a multiple of `rate`. Small sets differ a lot, so
+/// it is the mean of ten.
+fn excess(capacity: usize, rate: f64, fill: impl Fn(&KnownIds<u64>)) -> f64 {
+    let asked = (30.0 / rate) as usize;
+    let passed = (0..10).map(|seed| {
+        let known = KnownIds::new(capacity).seed(seed).false_positive_rate(rate);
+        fill(&known);
+        (MISSING..).take(asked).filter(|id| known.may_contain(id)).count()
+    });
+    passed.sum::<usize>() as f64 / 300.0
+}
+
 #[test]
-fn a_set_that_inserts_fill_or_overfill_keeps_its_rate() {
-    let known = known_ids(500);
-    known.load([0; 0]);
-    for (ids, most) in [(0..500, 70), (500..1100, 100)] {
-        ids.for_each(|id| known.insert(&id));
-        let passed = (10_000..510_000).filter(|id| known.may_contain(id)).count();
-        assert!(passed < most, "{passed} of 500,000 got through at {:?}", known.stats());
+fn a_set_that_inserts_fill_or_overfill_counts_them_and_keeps_its_rate() {
+    for rate in [0.001, 0.01, 0.016] {
+        for (inserts, most) in [(500, 1.3), (1100, 2.0)] {
+            let excess = excess(500, rate, |known| {
+                known.load([0; 0]);
+                (0..inserts).for_each(|id| known.insert(&id));
+                assert!(known.stats().ids as u64 > inserts * 95 / 100, "{known:?} at {rate}");
+            });
+            assert!(excess < most, "{excess} times {rate} after {inserts} inserts");
+        }
     }
+}
+
+#[test]
+fn a_set_that_is_loaded_with_other_ids_again_and_again_keeps_its_rate() {
+    let excess = excess(1000, 0.001, |known| {
+        (0..5).for_each(|load| known.load(load * 1000..(load + 1) * 1000));
+    });
+    assert!((0.7..1.3).contains(&excess), "{excess} times the rate");
 }
 
 #[tokio::test(start_paused = true)]
@@ -286,18 +309,19 @@ async fn a_gate_that_is_made_after_more_announcements_than_are_kept_refuses_none
 #[tokio::test(start_paused = true)]
 async fn a_load_that_a_million_inserts_overtook_does_not_go_live() {
     let known = known_ids(100);
+    known.load([0; 0]);
     let overtaken = stream::once(async {
         settle().await;
-        (0..1_100_000).for_each(|id| known.insert(&id));
+        (0..1_100_000).for_each(|_| known.insert(&0));
         io::Result::Ok(1)
     });
     assert!(matches!(known.try_load(overtaken).await, Err(LoadError::Overtaken)));
-    assert!(known.may_contain(&0));
+    assert!(known.may_contain(&0) && !known.may_contain(&1));
 
-    // These ids may have been fetched before the inserts.
+    // These ids may have been fetched before the inserts, and `load` has no error to return.
     sleep(secs(59)).await;
     known.load([1]);
-    assert!(known.may_contain(&0) && known.stats().last_error.is_some());
+    assert!(known.may_contain(&0) && known.may_contain(&1) && known.stats().last_error.is_some());
     sleep(secs(2)).await;
     known.load([1]);
     assert!(known.stats().live);

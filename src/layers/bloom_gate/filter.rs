@@ -46,13 +46,18 @@ impl Bits {
     }
 
     pub(super) fn set(&mut self, id: Fingerprint) {
-        if self.room == 0 && !self.contains(id) {
+        if !self.contains(id) {
+            self.add(id);
+        }
+    }
+
+    fn add(&mut self, id: Fingerprint) {
+        if self.room == 0 {
             self.grow();
         }
-        if !self.full.iter().any(|part| part.contains(id)) && !self.filling.insert(id) {
-            self.room = self.room.saturating_sub(1);
-            self.ids += 1;
-        }
+        self.filling.insert(id);
+        self.room = self.room.saturating_sub(1);
+        self.ids += 1;
     }
 
     /// The sieve, if there is one and it has every id.
@@ -94,9 +99,11 @@ impl Part {
         Ok(Self { sieve: is_sieved.then(|| Sieve::new(capacity, random.u64(..)).into()), bloom })
     }
 
-    /// Returns whether it had the id already.
-    fn insert(&mut self, id: Fingerprint) -> bool {
-        self.sieve.as_ref().is_none_or(|sieve| sieve.insert(id)) & self.bloom.check_and_set(&id)
+    fn insert(&mut self, id: Fingerprint) {
+        if let Some(sieve) = &self.sieve {
+            sieve.insert(id);
+        }
+        self.bloom.set(&id);
     }
 
     #[inline]
@@ -136,10 +143,11 @@ impl Filter {
         let fresh = self.fresh.get_or_init(Default::default).pin();
         fresh.insert(id);
         let is_due = fresh.len() >= FOLD_AT_LEAST.max(self.bits.sizing.capacity / FOLD_RATIO);
-        // The outpost has put these in the sieve, so no later ones may take their room.
+        // These are in the sieve already. Folded with later ids, they might go to the next part,
+        // and leave this one's sieve with more than it has room for.
         (is_due || fresh.len() == self.bits.room).then(|| {
             let mut bits = self.bits.clone();
-            fresh.iter().for_each(|&id| bits.set(id));
+            fresh.iter().for_each(|&id| bits.add(id));
             Self::new(bits, self.capacity)
         })
     }

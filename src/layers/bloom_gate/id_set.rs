@@ -114,6 +114,18 @@ impl IdSet {
         Ok(load)
     }
 
+    /// Lets every id through until the next load.
+    pub(super) fn open(&self) {
+        self.retire_filter(&mut self.books.lock());
+    }
+
+    fn retire_filter(&self, books: &mut Books) {
+        books.live_since = None;
+        self.outpost.stand_down();
+        self.live.store(None);
+        self.rebuild_wanted.notify_one();
+    }
+
     /// Keeps the failure for stats, and logs it.
     pub(super) fn report(&self, result: &Result<(), LoadError>) {
         self.books.lock().last_error = result.as_ref().err().map(LoadError::to_string);
@@ -197,10 +209,8 @@ impl IdTable for IdSet {
     fn distrust(&self) {
         let mut books = self.books.lock();
         books.generation += 1;
-        let is_stranded = books.live_since.take().is_some() && !books.rebuilds;
-        self.outpost.stand_down();
-        self.live.store(None);
-        self.rebuild_wanted.notify_one();
+        let is_stranded = books.live_since.is_some() && !books.rebuilds;
+        self.retire_filter(&mut books);
         if is_stranded {
             books.last_error = Some(STRANDED.to_owned());
             drop(books);
@@ -236,5 +246,30 @@ impl Drop for IdSet {
     /// Lets a rebuild task see that it is no longer needed.
     fn drop(&mut self) {
         self.rebuild_wanted.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_outpost_is_on_duty_whenever_a_load_has_fitted_and_the_set_is_not_overfull() {
+        let set = IdSet::new(Sizing { capacity: 100, false_positive_rate: 0.0001, seed: 1 });
+        let load = |ids| {
+            let mut load = set.begin_load().unwrap();
+            (0..ids).for_each(|id| load.add(Fingerprint(id)));
+            load.finish().unwrap();
+        };
+        let is_on_duty = || (1000..1100).any(|id| set.outpost.refuses(Fingerprint(id)));
+        assert!(!is_on_duty());
+        load(99);
+        set.insert(Fingerprint(99));
+        assert!(is_on_duty());
+        set.insert(Fingerprint(100));
+        assert!(!is_on_duty());
+        set.distrust();
+        load(50);
+        assert!(is_on_duty());
     }
 }

@@ -43,7 +43,7 @@ pub struct KnownIds<T> {
     ids: PhantomData<fn(T)>,
 }
 
-/// Why a load of [`KnownIds`] didn't go live. The set stays as it was.
+/// Why a load of [`KnownIds`] didn't go live.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum LoadError {
@@ -108,6 +108,8 @@ impl<T: Id> KnownIds<T> {
     /// Replaces the set with these ids, which sheds the deleted ones.
     ///
     /// Build the shield before you fetch them, so that it hears of those created meanwhile.
+    /// If the load is [overtaken](LoadError::Overtaken), the set lets every id through until the
+    /// next one, and says why in [`stats`](Self::stats).
     ///
     /// With Redis or a binlog follower, use [`rebuild_every`](Self::rebuild_every) instead. Both
     /// sometimes [order a reload](crate::Batch::reload_gates), and a set with no source to ask
@@ -118,6 +120,10 @@ impl<T: Id> KnownIds<T> {
             ids.into_iter().for_each(|id| load.add(id.borrow().fingerprint()));
             load.finish()
         });
+        // The caller takes these ids for known, and the old filter may lack them.
+        if result.is_err() {
+            self.set.open();
+        }
         self.set.report(&result);
     }
 
@@ -125,7 +131,8 @@ impl<T: Id> KnownIds<T> {
     ///
     /// # Errors
     ///
-    /// If the stream fails. A set that was never loaded stays open.
+    /// If the stream fails, or the load is overtaken. The set stays as it was: open, if it was
+    /// never loaded.
     pub async fn try_load<E: Into<BoxError>>(
         &self,
         ids: impl Stream<Item = Result<T, E>>,
@@ -215,7 +222,10 @@ impl fmt::Display for LoadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Source(error) => write!(f, "the source of ids failed: {error}"),
-            Self::Overtaken => f.write_str("ids appeared during the load that it could not track"),
+            Self::Overtaken => f.write_str(
+                "the load was overtaken, by an order to reload or by over a million inserts while \
+                 it ran and in the minute before",
+            ),
         }
     }
 }

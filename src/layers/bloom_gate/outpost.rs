@@ -1,7 +1,7 @@
-//! The live filter's sieve, where a refusal can read it without first taking hold of the filter.
+//! A second way to the live filter's sieve, for refusals.
 //!
-//! Taking hold and letting go are atomic exchanges, during which nothing else can hide the wait
-//! for the sieve's word.
+//! The filter can be replaced, so a reader must hold it, at the cost of two atomic exchanges. This
+//! sieve is never replaced, only written over.
 
 use std::sync::{
     Arc, OnceLock,
@@ -14,7 +14,7 @@ use crate::shield::Fingerprint;
 /// It takes one writer at a time.
 #[derive(Default)]
 pub(super) struct Outpost {
-    /// The first load's. Later loads are copied into it, since a reader may be in it at any time.
+    /// That of the first load whose ids fitted its capacity.
     sieve: OnceLock<Arc<Sieve>>,
     /// Whether the sieve passes every id that the live filter does.
     is_on_duty: AtomicBool,

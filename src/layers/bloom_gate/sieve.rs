@@ -28,12 +28,9 @@ impl Sieve {
         Self { words, hasher: FixedState::with_seed(seed) }
     }
 
-    /// Returns whether the id passed already.
-    pub(super) fn insert(&self, id: Fingerprint) -> bool {
+    pub(super) fn insert(&self, id: Fingerprint) {
         let (word, bits) = self.place(id);
-        let before = word.load(Relaxed);
-        word.store(before | bits, Relaxed);
-        before & bits == bits
+        word.store(word.load(Relaxed) | bits, Relaxed);
     }
 
     #[inline]
@@ -77,7 +74,7 @@ mod tests {
         for (seed, step) in [(1, 1), (2, 1000), (3, 1 << 22), (4, 1 << 40)] {
             let ids = |from| (from..from + IDS).map(|id| Fingerprint(id * step));
             let sieve = Sieve::new(IDS as usize, seed);
-            ids(0).for_each(|id| _ = sieve.insert(id));
+            ids(0).for_each(|id| sieve.insert(id));
             assert!(ids(0).all(|id| sieve.passes(id)));
             let share = ids(IDS).filter(|&id| sieve.passes(id)).count() as f64 / IDS as f64;
             assert!((0.9..1.1).contains(&(share / PASS_RATE)), "{share} in steps of {step}");
