@@ -134,6 +134,17 @@ async fn a_load_that_began_before_an_order_to_reload_does_not_go_live() {
     assert!(known.may_contain(&2));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_scan_that_ends_after_a_newer_load_leaves_that_one_live() {
+    let known = known_ids(100);
+    let slow_scan = stream::once(async {
+        known.load([1, 2]);
+        io::Result::Ok(1)
+    });
+    known.try_load(slow_scan).await.unwrap();
+    assert_eq!([1, 2, 3].map(|id| known.may_contain(&id)), [true, true, false]);
+}
+
 #[test]
 fn a_set_with_a_hundred_times_its_capacity_still_refuses_nearly_all() {
     let known = known_ids(1000);

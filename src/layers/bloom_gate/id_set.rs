@@ -36,8 +36,9 @@ struct Books {
     journal: Journal,
     /// When each load in progress began.
     loads: Vec<Instant>,
-    /// When the live filter's load began.
-    live_since: Option<Instant>,
+    /// The start of the live filter's load.
+    live_since: Option<Start>,
+    loads_begun: u64,
     /// Whether a task loads it again on demand.
     rebuilds: bool,
     /// Goes up when the set is distrusted. A load that began before can't go live.
@@ -47,10 +48,17 @@ struct Books {
     last_error: Option<String>,
 }
 
+#[derive(Clone, Copy)]
+struct Start {
+    at: Instant,
+    /// Two loads may begin at one instant.
+    number: u64,
+}
+
 /// A load in progress. If it is dropped, the live filter stays as it was.
 pub(super) struct Load<'a> {
     set: &'a IdSet,
-    began: Instant,
+    began: Start,
     generation: u64,
     capacity: usize,
     bits: Option<Bits>,
@@ -63,6 +71,7 @@ impl IdSet {
             journal: Journal::default(),
             loads: Vec::new(),
             live_since: None,
+            loads_begun: 0,
             rebuilds: false,
             generation: 0,
             has_loaded: false,
@@ -99,9 +108,11 @@ impl IdSet {
     }
 
     pub(super) fn begin_load(&self) -> Result<Load<'_>, LoadError> {
-        let began = Instant::now();
+        let at = Instant::now();
         let mut books = self.books.lock();
-        books.loads.push(began);
+        books.loads_begun += 1;
+        books.loads.push(at);
+        let began = Start { at, number: books.loads_begun };
         let mut sizing = books.sizing;
         let held = self.live.load().as_ref().map_or(0, |filter| filter.ids());
         if held > sizing.capacity {
@@ -149,7 +160,11 @@ impl Load<'_> {
 
     pub(super) fn finish(mut self) -> Result<(), LoadError> {
         let mut books = self.set.books.lock();
-        let overrun = books.journal.lost_through.is_some_and(|lost| lost + GRACE >= self.began);
+        // A load that began later may have ids that this one lacks.
+        if books.live_since.is_some_and(|live| live.number > self.began.number) {
+            return Ok(());
+        }
+        let overrun = books.journal.lost_through.is_some_and(|lost| lost + GRACE >= self.began.at);
         let bits = self.bits.take().filter(|_| !overrun && books.generation == self.generation);
         let mut bits = bits.ok_or(LoadError::Overtaken)?;
         books.forget_old_inserts(Instant::now());
@@ -169,7 +184,7 @@ impl Load<'_> {
 impl Drop for Load<'_> {
     fn drop(&mut self) {
         let mut books = self.set.books.lock();
-        if let Some(place) = books.loads.iter().position(|&began| began == self.began) {
+        if let Some(place) = books.loads.iter().position(|&began| began == self.began.at) {
             books.loads.swap_remove(place);
         }
     }
@@ -220,7 +235,7 @@ impl IdTable for IdSet {
 
     fn scanned_at(&self) -> Option<Instant> {
         let books = self.books.lock();
-        books.loads.iter().copied().chain(books.live_since).min()
+        books.loads.iter().copied().chain(books.live_since.map(|start| start.at)).min()
     }
 
     fn rebuilds(&self) -> bool {

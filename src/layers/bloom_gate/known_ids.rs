@@ -26,7 +26,8 @@ const REBUILD_PAUSE: Duration = Duration::from_secs(1);
 /// The ids that exist, as a Bloom filter: about 2.4 MiB for a million.
 ///
 /// It lets every id through until it is first loaded. Reads never wait, and a load loses no insert
-/// made while it ran or in the minute before. Clones share the set.
+/// made while it ran or in the minute before. Of loads that overlap, the one that began last stays.
+/// Clones share the set.
 ///
 /// ```
 /// let known = tower_shield::KnownIds::<u64>::new(1_000_000);
@@ -123,6 +124,7 @@ impl<T: Id> KnownIds<T> {
         // The caller takes these ids for known, and the old filter may lack them.
         if result.is_err() {
             self.set.open();
+            tracing::warn!("the gate lets every id through until it is loaded again");
         }
         self.set.report(&result);
     }
@@ -131,8 +133,8 @@ impl<T: Id> KnownIds<T> {
     ///
     /// # Errors
     ///
-    /// If the stream fails, or the load is overtaken. The set stays as it was: open, if it was
-    /// never loaded.
+    /// If the stream fails, or the load is overtaken. The load then changes nothing, and a set
+    /// that was never loaded stays open.
     pub async fn try_load<E: Into<BoxError>>(
         &self,
         ids: impl Stream<Item = Result<T, E>>,
