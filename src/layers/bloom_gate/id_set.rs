@@ -41,8 +41,8 @@ struct Books {
     loads_begun: u64,
     /// Whether a task loads it again on demand.
     rebuilds: bool,
-    /// Goes up when the set is distrusted. A load that began before can't go live.
-    generation: u64,
+    /// Loads up to this number began before the set was distrusted, and can't go live.
+    distrusted_through: u64,
     has_loaded: bool,
     forgotten: u64,
     last_error: Option<String>,
@@ -59,7 +59,6 @@ struct Start {
 pub(super) struct Load<'a> {
     set: &'a IdSet,
     began: Start,
-    generation: u64,
     capacity: usize,
     bits: Option<Bits>,
 }
@@ -73,7 +72,7 @@ impl IdSet {
             live_since: None,
             loads_begun: 0,
             rebuilds: false,
-            generation: 0,
+            distrusted_through: 0,
             has_loaded: false,
             forgotten: 0,
             last_error: None,
@@ -118,9 +117,8 @@ impl IdSet {
         if held > sizing.capacity {
             sizing.capacity = held.saturating_add(held / 2);
         }
-        let generation = books.generation;
         drop(books);
-        let mut load = Load { set: self, began, generation, capacity: sizing.capacity, bits: None };
+        let mut load = Load { set: self, began, capacity: sizing.capacity, bits: None };
         load.bits = Some(Bits::new(sizing).map_err(|cause| LoadError::Source(cause.into()))?);
         Ok(load)
     }
@@ -165,7 +163,8 @@ impl Load<'_> {
             return Ok(());
         }
         let overrun = books.journal.lost_through.is_some_and(|lost| lost + GRACE >= self.began.at);
-        let bits = self.bits.take().filter(|_| !overrun && books.generation == self.generation);
+        let is_trusted = self.began.number > books.distrusted_through;
+        let bits = self.bits.take().filter(|_| !overrun && is_trusted);
         let mut bits = bits.ok_or(LoadError::Overtaken)?;
         books.forget_old_inserts(Instant::now());
         books.journal.ids().for_each(|id| bits.set(id));
@@ -223,7 +222,7 @@ impl IdTable for IdSet {
 
     fn distrust(&self) {
         let mut books = self.books.lock();
-        books.generation += 1;
+        books.distrusted_through = books.loads_begun;
         let is_stranded = books.live_since.is_some() && !books.rebuilds;
         self.retire_filter(&mut books);
         if is_stranded {

@@ -45,8 +45,10 @@ impl Outpost {
         if !ours.is_shaped_like(theirs) {
             return self.stand_down();
         }
-        ours.copy_from(theirs);
-        *theirs = Arc::clone(ours);
+        if !Arc::ptr_eq(ours, theirs) {
+            ours.copy_from(theirs);
+            *theirs = Arc::clone(ours);
+        }
         self.is_on_duty.store(true, Ordering::Release);
     }
 
