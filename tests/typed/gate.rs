@@ -320,6 +320,26 @@ async fn a_gate_that_is_made_after_more_announcements_than_are_kept_refuses_none
 #[tokio::test(start_paused = true)]
 async fn a_load_that_a_million_inserts_overtook_does_not_go_live() {
     let known = known_ids(100);
+    let overtaken = stream::once(async {
+        settle().await;
+        (0..1_100_000).for_each(|id| known.insert(&id));
+        io::Result::Ok(1)
+    });
+    assert!(matches!(known.try_load(overtaken).await, Err(LoadError::Overtaken)));
+    assert!(known.may_contain(&0));
+
+    // These ids may have been fetched before the inserts.
+    sleep(secs(59)).await;
+    known.load([1]);
+    assert!(known.may_contain(&0) && known.stats().last_error.is_some());
+    sleep(secs(2)).await;
+    known.load([1]);
+    assert!(known.stats().live);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overtaken_load_leaves_a_live_set_as_it_was_or_opens_it_if_it_returns_no_error() {
+    let known = known_ids(100);
     known.load([0; 0]);
     let overtaken = stream::once(async {
         settle().await;
