@@ -112,6 +112,10 @@ impl Server {
         self.info("role") == "master"
     }
 
+    fn is_well(&self) -> bool {
+        self.ask::<String>("CLUSTER INFO").contains("cluster_state:ok")
+    }
+
     fn wait_until_replicating(&self) {
         wait_until("a replica is in sync", || self.info("master_link_status") == "up");
     }
@@ -231,7 +235,7 @@ impl Cluster {
         cluster.replicas.iter().for_each(Server::wait_until_replicating);
         for server in cluster.servers() {
             wait_until("the Cluster has formed", || {
-                server.ask::<String>("CLUSTER INFO").contains("cluster_state:ok")
+                server.is_well()
                     && server.ask::<String>("CLUSTER NODES").matches("slave ").count() == 3
             });
         }
@@ -244,6 +248,15 @@ impl Cluster {
 
     pub fn urls(&self) -> Vec<String> {
         self.servers().map(Server::url).collect()
+    }
+
+    /// Whether all other servers are well, and know this shard's replica as its primary.
+    pub fn has_failed_over(&self, shard: usize) -> bool {
+        let heir: String = self.replicas[shard].ask("CLUSTER MYID");
+        let is_crowned = |line: &str| line.starts_with(&heir) && line.contains("master");
+        self.servers().filter(|server| server.port != self.primaries[shard].port).all(|server| {
+            server.ask::<String>("CLUSTER NODES").lines().any(is_crowned) && server.is_well()
+        })
     }
 
     /// The index of the shard that has this key.

@@ -79,7 +79,8 @@ async fn the_lag_grows_in_an_outage_and_falls_after_it() {
     relay.set(Link::Up);
     let restored = Instant::now();
     eventually("it catches up", async || lag() < restored.elapsed()).await;
-    assert_eq!(follower.status().role, Role::Following);
+    // The lag is probed on a connection of its own, so it can fall before the first event comes.
+    eventually("it follows", async || follower.status().role == Role::Following).await;
 }
 
 #[tokio::test]

@@ -110,14 +110,8 @@ async fn a_shard_that_fails_over_puts_only_its_own_values_in_doubt() {
     eventually("the replica has them", is_copied).await;
 
     cluster.primaries[shard].kill();
-    let is_promoted = async || {
-        let is_well = |it: &Server| it.ask::<String>("CLUSTER INFO").contains("cluster_state:ok");
-        let mut primaries = (0..3).filter(|&other| other != shard).map(|it| &cluster.primaries[it]);
-        cluster.replicas[shard].is_primary()
-            && is_well(&cluster.replicas[shard])
-            && primaries.all(is_well)
-    };
-    eventually("the replica is promoted", is_promoted).await;
+    // A client asks any server where a dead shard's keys are, and a replica may hear of it late.
+    eventually("every server knows the new primary", async || cluster.has_failed_over(shard)).await;
     let before = values(&cluster.replicas[shard]).len();
     while values(&cluster.replicas[shard]).len() == before {
         until_sharing(&b, &a).await;
