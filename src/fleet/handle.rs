@@ -2,8 +2,7 @@
 
 use std::{any::Any, error::Error, fmt, pin::pin, sync::Arc};
 
-use futures_core::future::BoxFuture;
-use futures_util::future::{Either, select};
+use futures_util::future::{BoxFuture, Either, select};
 
 use super::{Fault, node::Node, values::Shared};
 use crate::{

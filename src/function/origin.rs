@@ -5,7 +5,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures_core::future::BoxFuture;
+use futures_util::future::BoxFuture;
 use tower::{BoxError, Service};
 
 type Load<V> = BoxFuture<'static, Result<V, BoxError>>;

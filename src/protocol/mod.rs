@@ -11,7 +11,7 @@ mod verdict;
 
 use std::{borrow::Borrow, hash::Hash, time::Duration};
 
-use futures_core::future::BoxFuture;
+use futures_util::future::BoxFuture;
 
 pub(crate) use self::verdict::{Capture, Captured, Limits, Note, Unkept, Verdict};
 pub use self::{

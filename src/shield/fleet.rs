@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use futures_core::future::BoxFuture;
+use futures_util::future::BoxFuture;
 
 use super::{BreakerState, Change, InvalidateError};
 

@@ -19,7 +19,7 @@ mod write;
 
 use std::sync::Arc;
 
-use futures_core::future::BoxFuture;
+use futures_util::future::BoxFuture;
 
 pub(crate) use self::{
     call::{Call, Keeper, Purpose, Role},

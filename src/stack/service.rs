@@ -10,7 +10,7 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
-use futures_core::future::BoxFuture;
+use futures_util::future::BoxFuture;
 use tower::Service;
 
 use super::{

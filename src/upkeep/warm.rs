@@ -1,16 +1,9 @@
 //! Fills the cache ahead of the traffic.
 
-use std::{
-    fmt,
-    future::poll_fn,
-    pin::{Pin, pin},
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
-use futures_core::Stream;
+use futures_util::{Stream, StreamExt, stream};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep, timeout},
@@ -123,7 +116,7 @@ impl<P: Protocol, S, F> Warmer<P, S, F> {
         F: Fn(&T) -> Req + Send + Sync + 'static,
         S: Service<Req, Future: Send> + Clone + Send + 'static,
     {
-        self.run_stream(Listed(Box::new(items.into_iter()))).await
+        self.run_stream(stream::iter(items)).await
     }
 
     /// Warms items as a stream yields them.
@@ -140,7 +133,7 @@ impl<P: Protocol, S, F> Warmer<P, S, F> {
         let mut more = true;
         loop {
             while more && tasks.len() < self.concurrency {
-                match poll_fn(|cx| items.as_mut().poll_next(cx)).await.map(Arc::new) {
+                match items.next().await.map(Arc::new) {
                     Some(item) => {
                         let warming = self.warm_one(Arc::clone(&item)).in_current_span();
                         running.insert(tasks.spawn(warming).id(), item);
@@ -192,17 +185,6 @@ impl<P: Protocol, S, F> Warmer<P, S, F> {
                 }
             }
         }
-    }
-}
-
-/// An iterator as a stream that is always ready.
-struct Listed<I>(Box<I>);
-
-impl<I: Iterator> Stream for Listed<I> {
-    type Item = I::Item;
-
-    fn poll_next(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<I::Item>> {
-        Poll::Ready(self.0.next())
     }
 }
 

@@ -1,11 +1,10 @@
 //! The user's handle on a gate's ids.
 
 use std::{
-    borrow::Borrow, error::Error, fmt, future::poll_fn, marker::PhantomData, pin::pin, sync::Arc,
-    time::Duration,
+    borrow::Borrow, error::Error, fmt, marker::PhantomData, pin::pin, sync::Arc, time::Duration,
 };
 
-use futures_core::Stream;
+use futures_util::{Stream, StreamExt};
 use tokio::{
     task::coop::consume_budget,
     time::{sleep, timeout},
@@ -195,7 +194,7 @@ async fn load_stream<T: Id, E: Into<BoxError>, S: Stream<Item = Result<T, E>>>(
         let mut load = set.begin_load()?;
         let mut ids = pin!(open());
         loop {
-            match poll_fn(|cx| ids.as_mut().poll_next(cx)).await {
+            match ids.next().await {
                 Some(Ok(id)) => load.add(id.fingerprint()),
                 Some(Err(error)) => return Err(LoadError::Source(error.into())),
                 None => return load.finish(),

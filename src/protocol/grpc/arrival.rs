@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_core::future::BoxFuture;
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, header::CONTENT_TYPE};
 use http_body::{Body as _, Frame};
 use tokio::time::timeout;
