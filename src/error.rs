@@ -37,9 +37,9 @@ enum Cause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The origin returned an error (502 for those who waited on another caller's load).
+    /// The origin returned an error, or another node's load failed (502 for those who waited).
     Origin,
-    /// The load that this caller waited for panicked (502).
+    /// The load that this caller waited for panicked on this node (502).
     Lost,
     /// The gate has never seen this id, and no value stands for absence (404).
     Absent,

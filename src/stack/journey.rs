@@ -1,7 +1,7 @@
 //! The way of a request that wasn't answered on the spot: into a call, through the stages, and
 //! back out as a response.
 
-use std::{any::TypeId, borrow::Borrow, sync::Arc, time::Duration};
+use std::{any::TypeId, borrow::Borrow, panic, sync::Arc, thread, time::Duration};
 
 use tokio::{
     sync::oneshot,
@@ -13,7 +13,7 @@ use super::{
     Call, Content, Delivery, InnerService, Persevering, Purpose, Reply, Role, Screening,
     ShieldService, Stack,
     call::Inner,
-    exchange::{Handling, exchange},
+    exchange::exchange,
     relay::{Relay, Report, Sender},
     run_from,
     trip::Trip,
@@ -40,7 +40,7 @@ struct Departure<'a, P: Protocol, Own> {
     stub: Stub<P>,
     stages: Persevering<'a, Reply<P>>,
     /// Where the inner service's own result will arrive.
-    own: oneshot::Receiver<Own>,
+    own: oneshot::Receiver<thread::Result<Own>>,
 }
 
 pub(super) async fn serve<P, S, Req>(
@@ -92,15 +92,8 @@ where
         write: (intent == Intent::Write).then(|| Arc::clone(&call.trip)),
     };
 
-    let handling = match call.role {
-        Role::Fill(_) => Handling::Share,
-        Role::Peek(_) => Handling::Peek,
-        Role::Bypass(_) => Handling::Pass,
-        Role::Write => Handling::Write(Arc::clone(&call.trip)),
-    };
     let (sender, own) = oneshot::channel();
-    let context = (stack.shield.clone(), Arc::clone(&call.asked));
-    let exchange = Box::pin(exchange(context, inner, held, handling, sender));
+    let exchange = exchange(&call, inner, held, sender);
     call.inner = Some(Inner { exchange, service: TypeId::of::<S>() });
 
     let trip = Arc::clone(&call.trip);
@@ -199,10 +192,11 @@ fn respond<P: Returns<Res, Err>, Res, Err>(
     protocol: &P,
     stub: &Stub<P>,
     reply: Reply<P>,
-    own: Option<Output<P, Res, Err>>,
+    own: Option<thread::Result<Output<P, Res, Err>>>,
     note: Option<Note>,
 ) -> Output<P, Res, Err> {
-    if let Some(mut output) = own.filter(|_| reply.delivery != Delivery::Replay) {
+    if let Some(own) = own.filter(|_| reply.delivery != Delivery::Replay) {
+        let mut output = own.unwrap_or_else(|panic| panic::resume_unwind(panic));
         if let (Ok(response), Some(note)) = (&mut output, note) {
             if let Some(born) = reply.replayed_from {
                 P::add_age(response, born.elapsed());

@@ -10,8 +10,8 @@ use crate::{
 
 type Effects<P, R> = fn(&P, &<P as Protocol>::Asked, Option<&R>, &mut dyn FnMut(Effect<'_, P>));
 
-/// A write that has reached the inner service. Dropped unfinished, as by a panic, it invalidates
-/// all the same.
+/// A write that has reached the inner service. Dropped unfinished, as when its runtime stops, it
+/// invalidates all the same.
 pub(super) struct OpenWrite<'a, P: Protocol, R> {
     shield: &'a Shield<P>,
     asked: Option<&'a P::Asked>,

@@ -93,11 +93,30 @@ async fn a_holder_whose_caller_leaves_still_loads_for_the_fleet() {
 async fn a_holder_that_panics_gives_up_its_lease_at_once() {
     let (_server, origin, [a, b]) = fleet().await;
     let broken = Origin::new();
-    broken.dress(|_, _| panic!("the origin panics, as this test wants"));
-    let a = Node::join_with(a.shield, &broken, |preset| preset).await;
+    broken.answer_with(500);
+    let panics = |_: &_| panic!("the fallback panics, as this test wants");
+    let a = Node::join_with(a.shield, &broken, |preset| preset.fallback(panics)).await;
     assert!(a.spawn_get("/row").await.is_err());
     assert_eq!(b.get("/row").await.served.outcome, Outcome::Loaded);
     assert_eq!(origin.calls(), 1);
+}
+
+#[tokio::test]
+async fn a_waiter_on_another_node_takes_a_panic_as_a_failure() {
+    let (server, origin, [a, b]) = fleet().await;
+    // There is no such status, so the origin panics once it is released.
+    origin.answer_with(0);
+    origin.hold(1);
+    let reads = [a.spawn_get("/row"), b.spawn_get("/row")];
+    until_waiting(&server, 1).await;
+    origin.release();
+
+    let mut statuses = Vec::new();
+    for read in reads {
+        statuses.push(read.await.ok().map(|read| read.status.as_u16()));
+    }
+    statuses.sort();
+    assert_eq!((statuses, origin.calls()), (vec![None, Some(502)], 1));
 }
 
 #[tokio::test]

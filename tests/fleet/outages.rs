@@ -1,10 +1,10 @@
 //! Links that are cut, and a Redis that freezes, dies, forgets or fills up.
 
-use std::time::Duration;
+use std::{panic::AssertUnwindSafe, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use http::Request;
-use tower_shield::{BreakerState, InvalidateError, Outcome, Redis};
+use tower_shield::{BreakerState, InvalidateError, Outcome, Redis, Standing};
 
 use crate::{
     cable::State,
@@ -76,6 +76,27 @@ async fn a_change_made_while_cut_off_holds_locally_and_reaches_the_fleet_later()
     cable.set(State::Whole);
     a.until_current(&origin, "/row").await;
     eventually("the queue is empty", async || b.stats().queued == 0).await;
+}
+
+#[tokio::test]
+async fn a_write_that_panics_still_waits_for_the_fleet_and_says_if_it_was_not_heard() {
+    let (_server, origin, [a, b], cable) = cabled_pair(|redis| redis).await;
+    let write_and_panic = async || {
+        origin.write("/row");
+        // There is no such status.
+        origin.answer_with(0);
+        let write = AssertUnwindSafe(b.call(Request::put("/row"))).catch_unwind();
+        let (ending, served) = soon(b.shield.observe(write)).await;
+        assert!(ending.is_err(), "the panic reaches its caller");
+        origin.answer_with(200);
+        served.unwrap().standing
+    };
+    a.get("/row").await;
+    assert_eq!(write_and_panic().await, Standing::Confirmed);
+    assert_eq!(a.get("/row").await.version, Some(1));
+
+    cable.set(State::Cut);
+    assert_eq!(write_and_panic().await, Standing::Unconfirmed);
 }
 
 #[tokio::test]

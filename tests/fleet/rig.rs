@@ -220,9 +220,12 @@ impl Node {
         Self { shield: shield.clone(), stack: BoxCloneSyncService::new(stack) }
     }
 
+    pub async fn call(&self, request: http::request::Builder) -> Response<Body> {
+        self.stack.clone().oneshot(request.body(Body::empty()).unwrap()).await.unwrap()
+    }
+
     pub async fn send(&self, request: http::request::Builder) -> Read {
-        let call = self.stack.clone().oneshot(request.body(Body::empty()).unwrap());
-        let (Ok(response), served) = soon(self.shield.observe(call)).await;
+        let (response, served) = soon(self.shield.observe(self.call(request))).await;
         let (parts, body) = response.into_parts();
         let body = to_bytes(body, usize::MAX).await.unwrap();
         let version = String::from_utf8_lossy(&body).parse().ok();

@@ -115,6 +115,21 @@ async fn loads_that_hang_until_they_are_cut_off_open_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_origins_panics_open_it_and_a_callers_own_do_not() {
+    let (origin, service) = guarded(&shield(), Breaker::default().min_calls(1));
+    let (_hold, reader) = (origin.hold_next(), service.clone());
+    let caller = tokio::spawn(async move {
+        tokio::join!(reader.try_read(1), async { panic!("the caller panics, as the test asked") })
+    });
+    assert!(caller.await.is_err_and(|error| error.is_panic()));
+    assert_eq!((origin.calls(), kind(&service).await), (1, None));
+
+    origin.hold_next().panic();
+    assert!(service.start(1).await.await.unwrap_err().is_panic());
+    assert_eq!(kind(&service).await, Some(ErrorKind::BreakerOpen));
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_ratio_and_the_rest_can_be_set() {
     let breaker = Breaker::default().min_calls(2).failure_ratio(0.75).open_for(secs(60));
     let (origin, service) = guarded(&shield(), breaker);

@@ -8,7 +8,9 @@ use std::{
 
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceBuilder, ServiceExt};
-use tower_shield::{CoalesceLayer, ErrorKind, JitterTtlLayer, Outcome, Shield, ShieldLayer};
+use tower_shield::{
+    CoalesceLayer, ErrorKind, JitterTtlLayer, Outcome, RateLimitFallbackLayer, Shield, ShieldLayer,
+};
 
 use crate::origin::*;
 
@@ -107,6 +109,54 @@ async fn a_panic_ends_all_waiters_at_once_and_the_next_request_loads() {
     assert_eq!(Instant::now(), before);
     assert_eq!(service.read(1).await, Some(1));
     assert_eq!(origin.calls(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_that_panics_ends_all_waiters_too() {
+    let (_, origin, service) =
+        preset_with(|layer| layer.fallback(|_| panic!("the fallback panics, as the test asked")));
+    origin.fail();
+    origin.set_latency(millis(10));
+    let first = service.start(1).await;
+    let waiters = service.start_many(1, 5).await;
+    assert!(first.await.unwrap_err().is_panic());
+    for result in finish(waiters).await {
+        assert_eq!(result.unwrap_err().kind(), ErrorKind::Lost);
+    }
+    assert_eq!(origin.calls(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_copy_stands_in_for_a_panic_as_for_an_error() {
+    async fn check(origin: &Origin, service: impl Reads) {
+        assert_eq!(service.read(1).await, Some(1));
+        sleep(TTL).await;
+        origin.write(1, 2);
+        let hold = origin.hold_next();
+        let readers = service.start_many(1, 5).await;
+        hold.panic();
+        assert_eq!(answers(readers).await, [Some(1); 5]);
+        // The key backs off.
+        assert_eq!((service.read(1).await, origin.calls()), (Some(1), 2));
+
+        let hold = origin.hold_next();
+        let without_a_copy = service.start(2).await;
+        hold.panic();
+        let panic = without_a_copy.await.unwrap_err().into_panic();
+        assert_eq!(panic.downcast_ref(), Some(&"the origin panics, as the test asked"));
+    }
+
+    let (_, origin, service) = preset();
+    check(&origin, service).await;
+
+    let (shield, origin) = (shield(), Origin::new());
+    let by_hand = ServiceBuilder::new()
+        .layer(JitterTtlLayer::new(&shield, TTL))
+        .layer(RateLimitFallbackLayer::new(&shield, 500, secs(1)))
+        .layer(CoalesceLayer::new(&shield))
+        .service(origin.clone());
+    check(&origin, by_hand).await;
+    assert_eq!(shield.stats().requests.total(), 8);
 }
 
 #[tokio::test(start_paused = true)]

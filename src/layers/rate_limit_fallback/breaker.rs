@@ -1,6 +1,6 @@
 //! The circuit breaker, which gives a failing origin a rest.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -195,9 +195,8 @@ impl Drop for Attempt<'_> {
         let now = Instant::now();
         // A deadline that began before this call did cancels it a little early.
         let share = if self.health.is_some() { 1 } else { 2 };
-        let went_wrong =
-            |sent| now - sent >= self.circuit.settings.slow_call / share || thread::panicking();
-        let health = if self.sent.is_some_and(went_wrong) {
+        let was_slow = |sent| now - sent >= self.circuit.settings.slow_call / share;
+        let health = if self.sent.is_some_and(was_slow) {
             Health::Bad
         } else {
             self.health.unwrap_or(Health::Unknown)

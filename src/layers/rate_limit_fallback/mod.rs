@@ -21,6 +21,8 @@ use crate::{Protocol, Shield};
 /// 2. the [fallback](Self::fallback);
 /// 3. the origin's failure, or a refusal with a retry time (429, or 503 from the breaker).
 ///
+/// A panic further in is such a failure. If 1 or 2 stands in for it, only the panic hook reports it.
+///
 /// ```
 /// use std::{convert::Infallible, time::Duration};
 /// use tower::{Layer, ServiceExt, service_fn};
