@@ -78,7 +78,7 @@ fn app(shop: &Arc<Shop>) -> Router {
     let known = KnownIds::<u32>::new(1000);
     known.load(1..=PRODUCTS);
     let public = ShieldLayer::new(&shop.shield.public(&[], &[]), TTL)
-        .gate(&known, |request| request.uri().path().strip_prefix("/products/")?.parse().ok())
+        .gate(&known, |request| request.path_param("/products/{id}")?.parse().ok())
         .rate_limit(500, Duration::from_secs(1));
     let catalogue = Router::new()
         .route("/products", get(list))

@@ -33,7 +33,7 @@ pub fn shield_layer(shield: &Shield<Http>, ttl: Duration, nodes: u32) -> ShieldL
         Breaker::default().window(Duration::from_secs(1)).open_for(Duration::from_millis(500));
 
     ShieldLayer::new(shield, ttl)
-        .gate(&known, |request| user_id(request.uri()))
+        .gate(&known, user_id)
         .limit(&Limit::new(RATE / nodes, Duration::from_secs(1)).burst(BURST / nodes))
         .breaker(breaker)
 }

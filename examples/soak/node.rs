@@ -80,7 +80,7 @@ fn routes(app: &Arc<App>) -> Router {
     });
     let second = Duration::from_secs(1);
     let layer = ShieldLayer::new(&app.shield.per_credential(), TTL)
-        .gate(&known, |request| user_id(request.uri()))
+        .gate(&known, user_id)
         .limit(&Limit::new(RATE, second).burst(BURST).concurrency(64))
         .breaker(Breaker::default().window(2 * second).open_for(second));
 

@@ -30,7 +30,7 @@ pub(crate) const ABSENT_TTL: Duration = Duration::from_secs(10);
 ///
 /// let app: Router = Router::new().route("/users/{id}", get("a user")).layer(
 ///     ShieldLayer::new(&shield, Duration::from_secs(300))
-///         .gate(&known, |request| request.uri().path().strip_prefix("/users/")?.parse().ok())
+///         .gate(&known, |request| request.path_param("/users/{id}")?.parse().ok())
 ///         .rate_limit(500, Duration::from_secs(1)),
 /// );
 /// ```

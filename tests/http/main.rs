@@ -3,6 +3,7 @@
 mod bodies;
 mod classes;
 mod freshness;
+mod gate;
 mod keys;
 mod odd_input;
 mod routes;

@@ -22,7 +22,7 @@ fn app(shield: &Shield<Http>) -> App {
     known.load([7, 8]);
     App::on(
         shield,
-        |layer| layer.gate(&known, |it| it.uri().path().strip_prefix("/users/")?.parse().ok()),
+        |layer| layer.gate(&known, |it| it.path_param("/users/{id}")?.parse().ok()),
         |request, _| {
             let location = request.headers.get("x-location").map(|it| ("location", it.clone()));
             let code = text(&request.headers, "x-status").parse().unwrap_or(200);

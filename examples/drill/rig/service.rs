@@ -5,11 +5,12 @@ use std::{io, net::SocketAddr, sync::Arc};
 use axum::{
     Json, Router,
     extract::{Path, State},
-    http::{StatusCode, Uri},
+    http::StatusCode,
     routing::get,
     serve::ListenerExt,
 };
 use tokio::{net::TcpListener, task::JoinSet};
+use tower_shield::Head;
 
 use super::database::{Database, Found, User};
 
@@ -20,8 +21,8 @@ pub fn users(database: &Arc<Database>) -> Router {
 }
 
 /// The id in a request, parsed as the handlers parse it.
-pub fn user_id(uri: &Uri) -> Option<u64> {
-    uri.path().strip_prefix("/users/")?.parse().ok()
+pub fn user_id(request: Head<'_>) -> Option<u64> {
+    request.path_param("/users/{id}")?.parse().ok()
 }
 
 async fn read(State(database): State<Arc<Database>>, Path(id): Path<u64>) -> Answer {

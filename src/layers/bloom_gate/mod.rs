@@ -20,12 +20,12 @@ use crate::{Id, Protocol, Shield, setting::above_zero};
 /// gate of its target, and of its `Location` if it succeeds; for any other new id, call [`Shield::announce`].
 ///
 /// ```
-/// use axum::{Router, body::Body, http::{Request, Uri}, routing::get};
+/// use axum::{Router, body::Body, http::Request, routing::get};
 /// use tower::ServiceExt;
-/// use tower_shield::{BloomGateLayer, KnownIds, Shield};
+/// use tower_shield::{BloomGateLayer, Head, KnownIds, Shield};
 ///
-/// fn user_id(uri: &Uri) -> Option<u64> {
-///     uri.path().strip_prefix("/users/")?.parse().ok()
+/// fn user_id(request: Head<'_>) -> Option<u64> {
+///     request.path_param("/users/{id}")?.parse().ok()
 /// }
 ///
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tower::BoxError> {
@@ -35,7 +35,7 @@ use crate::{Id, Protocol, Shield, setting::above_zero};
 ///
 /// let app = Router::new()
 ///     .route("/users/{id}", get("a user"))
-///     .layer(BloomGateLayer::new(&shield, &known, |request| user_id(request.uri())));
+///     .layer(BloomGateLayer::new(&shield, &known, user_id));
 ///
 /// let read = |path| app.clone().oneshot(Request::get(path).body(Body::empty()).unwrap());
 /// assert_eq!(read("/users/2").await?.status(), 200);
@@ -52,8 +52,10 @@ impl_layer!(BloomGateLayer);
 
 impl<P: Protocol> BloomGateLayer<P> {
     /// `id` finds the id in a request, if it has one: in a [`Head`](crate::Head) for HTTP, and in
-    /// the request itself for a typed service. It should parse the id as the handler does.
-    /// Under `Router::nest` it sees the full path. A request in which it finds no id passes.
+    /// the request itself for a typed service. It must read the id as the handler does, which for
+    /// HTTP means decoded: [`path_param`](crate::Head::path_param) and
+    /// [`query_param`](crate::Head::query_param) do that. Under `Router::nest` it sees the full
+    /// path. A request in which it finds no id passes.
     pub fn new<T: Id>(
         shield: &Shield<P>,
         known: &KnownIds<T>,

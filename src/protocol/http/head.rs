@@ -1,8 +1,9 @@
 //! A borrowed view of a request without its body.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use http::{Extensions, HeaderMap, Method, Request, Uri};
+use percent_encoding::percent_decode_str;
 
 /// What the closures of a gate or a partition see of an HTTP request.
 #[derive(Clone, Copy)]
@@ -35,10 +36,33 @@ impl<'a> Head<'a> {
         self.method
     }
 
-    /// The URI with the full path, also under axum's `Router::nest`.
+    /// The URI with the full path, also under axum's `Router::nest`. It is as it was sent, so take
+    /// an id from [`Self::path_param`] or [`Self::query_param`], which decode it as a handler does.
     #[inline]
     pub fn uri(&self) -> &'a Uri {
         self.uri
+    }
+
+    /// The decoded part of the full path that the last `{name}` or `{*name}` of an axum route
+    /// stands for: `zoë` for `/users/zo%C3%AB` and `/users/{name}`. `None` if the path doesn't
+    /// match the route, or that part is empty or isn't UTF-8.
+    pub fn path_param(&self, mut route: &str) -> Option<Cow<'a, str>> {
+        let (mut param, mut path) = ("", self.uri.path());
+        while let Some((literal, rest)) = route.split_once('{') {
+            path = path.strip_prefix(literal)?;
+            let end = if rest.starts_with('*') { None } else { path.find('/') };
+            (param, path) = path.split_at(end.unwrap_or(path.len()));
+            route = rest.split_once('}')?.1;
+        }
+        let matches = path == route && !param.is_empty();
+        matches.then(|| percent_decode_str(param).decode_utf8().ok())?
+    }
+
+    /// The decoded value of a query parameter. `None` if it is missing or has different values.
+    pub fn query_param(&self, name: &str) -> Option<Cow<'a, str>> {
+        let pairs = form_urlencoded::parse(self.uri.query()?.as_bytes());
+        let mut values = pairs.filter(|(param, _)| param == name).map(|(_, value)| value);
+        values.next().filter(|first| values.all(|other| other == *first))
     }
 
     /// Whether it has come through an axum router.
