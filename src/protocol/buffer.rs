@@ -6,14 +6,14 @@ use bytes::Bytes;
 use http::HeaderMap;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Body, Unkept};
+use super::{Body, SharedBody, Unkept};
 
 /// How long a body may go on arriving before it is taken for a stream.
 pub(crate) const PATIENCE: Duration = Duration::from_millis(100);
 
 pub(crate) enum Buffered<B: http_body::Body> {
     /// In memory of its own: a chunk as it arrives may pin a connection's whole read buffer.
-    Whole { data: Bytes, trailers: Option<HeaderMap> },
+    Whole { data: SharedBody, trailers: Option<HeaderMap> },
     /// Too large or too slow. The body still yields everything.
     Unfinished(Body<B>, Unkept),
     /// It failed midway. The body yields what came, then the error.
@@ -65,6 +65,5 @@ pub(crate) async fn buffer<B: http_body::Body<Data = Bytes>>(
             Err(frame) => break frame.into_trailers().ok(),
         }
     };
-    // An owner has its count from the start, so a clone has nothing to check.
-    Buffered::Whole { data: Bytes::from_owner(read.into_boxed_slice()), trailers }
+    Buffered::Whole { data: SharedBody::new(read.into_boxed_slice()), trailers }
 }

@@ -1,11 +1,14 @@
 //! All that the layers know of requests and responses.
 
+mod address;
 mod body;
 mod buffer;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 pub(crate) mod http;
+mod key_of;
 mod keyed;
+mod shared_body;
 mod tags;
 mod verdict;
 
@@ -13,7 +16,12 @@ use std::{borrow::Borrow, hash::Hash, time::Duration};
 
 use futures_util::future::BoxFuture;
 
-pub(crate) use self::verdict::{Capture, Captured, Limits, Note, Unkept, Verdict};
+pub(crate) use self::{
+    address::Address,
+    key_of::KeyOf,
+    shared_body::SharedBody,
+    verdict::{Capture, Captured, Limits, Note, Unkept, Verdict},
+};
 pub use self::{
     body::Body,
     http::{Head, Http, HttpAnswer, OnWrite},
@@ -44,10 +52,10 @@ pub trait Protocol: Sized + Send + Sync + 'static {
 
     /// A key as a hit sees it, borrowed.
     #[doc(hidden)]
-    type Probe: Hash + Eq + ?Sized;
+    type Probe: Hash + ?Sized;
 
     #[doc(hidden)]
-    type Key: Borrow<Self::Probe> + Clone + Eq + Send + Sync;
+    type Key: KeyOf<Self::Probe>;
 
     #[doc(hidden)]
     fn intent(&self, head: Self::Head<'_>) -> Intent;
@@ -56,9 +64,6 @@ pub trait Protocol: Sized + Send + Sync + 'static {
     #[doc(hidden)]
     fn key(&self, head: Self::Head<'_>, max_key: usize)
     -> Result<impl Borrow<Self::Probe>, Bypass>;
-
-    #[doc(hidden)]
-    fn own_key(probe: &Self::Probe) -> Self::Key;
 
     #[doc(hidden)]
     fn remember(&self, head: Self::Head<'_>) -> Self::Asked;
@@ -93,15 +98,9 @@ pub trait Protocol: Sized + Send + Sync + 'static {
         false
     }
 
-    /// The part of a key that its header variants share, if it is one.
+    /// Starts to fetch whatever a replay will need that lies apart from the answer.
     #[doc(hidden)]
-    fn family(_key: &Self::Probe) -> Option<&[u8]> {
-        None
-    }
-
-    /// Names the headers in which two keys of one family differ.
-    #[doc(hidden)]
-    fn differences(_a: &Self::Probe, _b: &Self::Probe, _blame: impl FnMut(&str)) {}
+    fn prefetch(_answer: &Self::Answer) {}
 
     /// Whether an answer stored under this caller's key is for this caller. It is not if it
     /// turned out to depend on something that the key leaves out.
@@ -112,8 +111,12 @@ pub trait Protocol: Sized + Send + Sync + 'static {
 
     /// Adds to a key what an answer that doesn't fit depends on.
     #[doc(hidden)]
-    fn narrow(key: &Self::Key, _answer: &Self::Answer, _asked: &Self::Asked) -> Self::Key {
-        key.clone()
+    fn narrow(
+        _key: &Self::Key,
+        _answer: &Self::Answer,
+        _asked: &Self::Asked,
+    ) -> Option<Box<Self::Probe>> {
+        None
     }
 }
 

@@ -68,13 +68,13 @@ impl World {
     fn hit(&self) -> Option<u32> {
         let store = &self.shield.core().store;
         let guard = store.guard();
-        let entry = store.get(LAYER, &KEY, store.hash(&KEY), &guard)?;
+        let entry = store.get(LAYER, store.hash(&KEY), |&key| key == KEY, &guard)?;
         entry.is_current(&self.shield.hub().ledger).then_some(entry.payload)
     }
 
     fn load(&self) -> u32 {
         let (core, hub) = (self.shield.core(), self.shield.hub());
-        let key = core.store.hashed(KEY);
+        let key = core.store.hashed(&KEY);
         let ticket = core.tickets.take(&key, self.resource(), &hub.ledger);
         let began = hub.ledger.tick();
         step();
@@ -147,7 +147,7 @@ fn concurrent_misses_have_one_pilot() {
             thread::spawn(move || {
                 let core = world.shield.core();
                 let take = || {
-                    core.tickets.take(&core.store.hashed(KEY), world.resource(), &core.hub.ledger)
+                    core.tickets.take(&core.store.hashed(&KEY), world.resource(), &core.hub.ledger)
                 };
                 // A ticket that is on its way out must not take its successor with it.
                 drop(take());

@@ -1,6 +1,6 @@
 //! One request, as the stages see it.
 
-use std::{borrow::Borrow, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
@@ -162,9 +162,10 @@ impl<P: Protocol> Call<P> {
         if P::fits(&answer.payload, Caller::Remembered(&*self.asked)) {
             return true;
         }
-        if let Role::Fill(key) | Role::Peek(key) = &mut self.role {
-            *key =
-                self.shield.core().store.hashed(P::narrow(&key.key, &answer.payload, &self.asked));
+        if let Role::Fill(key) | Role::Peek(key) = &mut self.role
+            && let Some(narrower) = P::narrow(&key.key, &answer.payload, &self.asked)
+        {
+            *key = self.shield.core().store.hashed(&narrower);
         }
         false
     }
@@ -176,7 +177,7 @@ impl<P: Protocol> Call<P> {
             self.ticket();
             let (key, store) = (self.role.key()?, &self.shield.core().store);
             let guard = store.guard();
-            let entry = store.get(layer, key.key.borrow(), key.hash, &guard)?;
+            let entry = store.get(layer, key.hash, |it| *it == key.key, &guard)?;
             // An entry of the other class may still show that the key must narrow.
             if entry.class != class && P::fits(&entry.payload, Caller::Remembered(&*self.asked)) {
                 return None;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Bypass, ErrorKind, Outcome, Served, Standing, Switch,
-    protocol::{Caller, Intent, Note, Protocol, Returns},
+    protocol::{Caller, Intent, KeyOf, Note, Protocol, Returns},
     shield::{Hub, LayerId, Trust},
     store::{Entry, ReadGuard},
 };
@@ -170,7 +170,7 @@ impl<P: Protocol> Stack<P> {
     ) -> Option<Hit<'g, P>> {
         let store = &self.shield.core().store;
         let probe = key.borrow();
-        let entry = store.get(self.front.replays?, probe, store.hash(probe), guard)?;
+        let entry = store.get(self.front.replays?, store.hash(probe), |it| it.is(probe), guard)?;
         // Its buffer is wanted again if the answer has a `Vary`.
         drop(key);
         let hub = self.shield.hub();

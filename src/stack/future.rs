@@ -1,6 +1,7 @@
 //! The future of a shielded service.
 
 use std::{
+    cell::Cell,
     fmt,
     pin::Pin,
     task::{Context, Poll},
@@ -23,27 +24,21 @@ pin_project! {
 pin_project! {
     #[project = StateProjection]
     enum State<F: Future, T> {
-        Answered { output: Parcel<T>, witness: Option<Witness> },
+        // A `Cell` keeps the `Option`'s tag out of the answer, which then moves in one piece.
+        Answered { output: Option<Cell<T>>, witness: Option<Witness> },
         Passing { #[pin] inner: F, witness: Option<Witness>, poll: PollPassing<F, T> },
         Serving { stages: BoxFuture<'static, T> },
     }
 }
 
 /// Polls the inner future and finishes its result, which takes a protocol that isn't named here.
+/// If `impl Future` had the protocol's bounds, the compiler couldn't show that a `join!` is `Send`.
 type PollPassing<F, T> = fn(Pin<&mut F>, &mut Context<'_>, Option<Witness>) -> Poll<T>;
-
-/// An `Option` whose tag lies apart from its value, in a whole vector's width. Otherwise the value
-/// is moved in other pieces than it was written in, and the processor stalls.
-#[repr(u128)]
-enum Parcel<T> {
-    Empty,
-    Full(T),
-}
 
 impl<F: Future, T> ResponseFuture<F, T> {
     #[inline]
     pub(super) fn answered(output: T, witness: Option<Witness>) -> Self {
-        Self { state: State::Answered { output: Parcel::Full(output), witness } }
+        Self { state: State::Answered { output: Some(Cell::new(output)), witness } }
     }
 
     #[inline]
@@ -51,8 +46,9 @@ impl<F: Future, T> ResponseFuture<F, T> {
         Self { state: State::Passing { inner, witness, poll } }
     }
 
-    pub(super) fn serving(stages: impl Future<Output = T> + Send + 'static) -> Self {
-        Self { state: State::Serving { stages: Box::pin(stages) } }
+    #[inline]
+    pub(super) fn serving(stages: BoxFuture<'static, T>) -> Self {
+        Self { state: State::Serving { stages } }
     }
 }
 
@@ -66,10 +62,7 @@ impl<F: Future, T> Future for ResponseFuture<F, T> {
                 if let Some(witness) = witness {
                     witness.testify();
                 }
-                match std::mem::replace(output, Parcel::Empty) {
-                    Parcel::Full(output) => Poll::Ready(output),
-                    Parcel::Empty => Poll::Pending,
-                }
+                output.take().map_or(Poll::Pending, |it| Poll::Ready(it.into_inner()))
             }
             StateProjection::Passing { inner, witness, poll } => poll(inner, cx, *witness),
             StateProjection::Serving { stages } => stages.as_mut().poll(cx),

@@ -109,7 +109,7 @@ fn open<P: Protocol>(
     service: TypeId,
 ) -> Call<P> {
     let shield = &stack.shield;
-    let own_key = |key: &P::Probe| shield.core().store.hashed(P::own_key(key));
+    let own_key = |key: &P::Probe| shield.core().store.hashed(key);
     let role = match intent {
         Intent::Write => Role::Write,
         _ => match stack.key(head, intent) {

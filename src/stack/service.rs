@@ -85,13 +85,16 @@ where
     let head = P::head(&held);
     let intent = protocol.intent(head);
     let miss = match stack.probe(head, intent) {
-        Ok(key) => match stack.hit(key, head, &stack.shield.core().store.guard()) {
-            Some(hit) => {
-                let witness = hit.count(hub);
-                return ResponseFuture::answered(Ok(hit.replay(head)), Some(witness));
+        Ok(key) => {
+            let guard = stack.shield.core().store.guard();
+            if let Some(hit) = stack.hit(key, head, &guard) {
+                let (witness, response) = (hit.count(hub), hit.replay(head));
+                // On x86 this drains pending writes, so moving the response doesn't stall.
+                drop(guard);
+                return ResponseFuture::answered(Ok(response), Some(witness));
             }
-            None => Miss::NoEntry,
-        },
+            Miss::NoEntry
+        }
         Err(miss) => miss,
     };
     let bypass = match stack.way(head, intent, miss) {
@@ -101,14 +104,15 @@ where
             return ResponseFuture::answered(refusal, Some(witness));
         }
         Way::Serve(screening) => {
-            return set_out(stack, inner().borrow_mut(), held, intent, screening);
+            let stages = set_out(stack, inner().borrow_mut(), held, intent, screening);
+            return ResponseFuture::serving(stages);
         }
         Way::Pass(bypass) => bypass,
     };
     let mut inner = inner();
     let inner = inner.borrow_mut();
     let Poll::Ready(ready) = inner.poll_ready(&mut Context::from_waker(Waker::noop())) else {
-        return set_out(stack, inner, held, intent, Screening::Pass);
+        return ResponseFuture::serving(set_out(stack, inner, held, intent, Screening::Pass));
     };
     let witness = bypass.map(|why| Witness::counted(hub, Outcome::Bypassed(why)));
     match ready {
@@ -119,7 +123,8 @@ where
     }
 }
 
-/// Out of line, so that its large futures take no room in the frame of a hit.
+/// Out of line, so that its large futures take no room in the frame of a hit. It returns only the
+/// box, so a hit's future can be built in place.
 #[inline(never)]
 fn set_out<P, S, Req>(
     stack: &Arc<Stack<P>>,
@@ -127,7 +132,7 @@ fn set_out<P, S, Req>(
     held: P::Held,
     intent: Intent,
     screening: Screening,
-) -> Responding<P, S, Req>
+) -> BoxFuture<'static, Output<P, S::Response, S::Error>>
 where
     Req: Send + 'static,
     S: InnerService + Service<Req, Future: Send, Response: Send, Error: Send>,
@@ -136,7 +141,7 @@ where
     // The one that was polled may hold a place in a queue, so it goes and the clone stays.
     let clone = inner.clone();
     let service = ShieldService { stack: Arc::clone(stack), inner: mem::replace(inner, clone) };
-    ResponseFuture::serving(journey::serve(service, held, intent, screening))
+    Box::pin(journey::serve(service, held, intent, screening))
 }
 
 fn poll_passing<P: Returns<Res, Err>, Res, Err>(
@@ -200,11 +205,11 @@ where
 
     fn later(self, arriving: BoxFuture<'static, P::Held>) -> Self::Output {
         let service = ShieldService::new(self.stack, self.inner.clone());
-        ResponseFuture::serving(async move {
+        ResponseFuture::serving(Box::pin(async move {
             let held = arriving.await;
             let responding = service.call_shared(held);
             responding.await
-        })
+        }))
     }
 }
 

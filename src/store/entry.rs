@@ -1,7 +1,6 @@
 //! One stored copy.
 
 use std::{
-    borrow::Borrow,
     num::NonZeroU16,
     sync::{
         Arc, OnceLock,
@@ -40,7 +39,6 @@ const PER_TAG: usize = 128;
 /// to waiting for memory.
 #[repr(C)]
 pub(crate) struct Entry<P: Protocol> {
-    pub(crate) key: P::Key,
     /// From the start of its load until shortly before `refresh_at`.
     pub(crate) prime: RoughSpan,
     /// The ledger's count of changes when the flags were last seen to stand.
@@ -53,6 +51,7 @@ pub(crate) struct Entry<P: Protocol> {
     pub(super) place: AtomicPlace,
     listing: Listing,
     pub(crate) payload: P::Answer,
+    pub(crate) key: P::Key,
 
     pub(crate) stamp: Stamp,
     /// From here on a hit should start a refresh. Never after the end of the term.
@@ -100,10 +99,7 @@ impl<P: Protocol> Entry<P> {
     }
 
     fn overhead(key: &P::Key, stamp: &Stamp) -> usize {
-        BOOKKEEPING
-            + size_of::<Self>()
-            + key_size::<P::Probe>(key.borrow())
-            + PER_TAG * stamp.tags().len()
+        BOOKKEEPING + size_of::<Self>() + key_size(key) + PER_TAG * stamp.tags().len()
     }
 
     pub(super) fn listed_family(&self) -> Option<Family> {

@@ -12,7 +12,7 @@ mod popularity;
 mod queue;
 mod slots;
 
-use std::{borrow::Borrow, hash::BuildHasher, sync::Arc};
+use std::{hash::BuildHasher, sync::Arc};
 
 use foldhash::{SharedSeed, fast::SeedableRandomState};
 use papaya::Guard;
@@ -35,7 +35,7 @@ use self::{
     slots::Slots,
 };
 use crate::{
-    protocol::Protocol,
+    protocol::{KeyOf, Protocol},
     random,
     shield::{Counters, LayerId, Settings},
 };
@@ -73,8 +73,8 @@ impl<P: Protocol> Store<P> {
         self.hasher.hash_one(probe)
     }
 
-    pub(crate) fn hashed(&self, key: P::Key) -> HashedKey<P> {
-        HashedKey { hash: self.hash(key.borrow()), key }
+    pub(crate) fn hashed(&self, probe: &P::Probe) -> HashedKey<P> {
+        HashedKey { hash: self.hash(probe), key: P::Key::of(probe) }
     }
 
     /// Keeps the entries that are read under it alive.
@@ -88,13 +88,14 @@ impl<P: Protocol> Store<P> {
     pub(crate) fn get<'g>(
         &self,
         layer: LayerId,
-        probe: &P::Probe,
         hash: u64,
+        is_key: impl FnOnce(&P::Key) -> bool,
         guard: &'g ReadGuard<'_>,
     ) -> Option<&'g Entry<P>> {
         let slot = Slot::new(layer, hash);
         let entry = self.slots.get(slot, guard)?;
-        if entry.key.borrow() != probe {
+        P::prefetch(&entry.payload);
+        if !is_key(&entry.key) {
             return None;
         }
         self.budgets.note_hit(slot, entry);
@@ -108,8 +109,8 @@ impl<P: Protocol> Store<P> {
             return;
         }
         let (slot, guard) = (Slot::new(layer, key.hash), self.slots.guard());
-        let probe = key.key.borrow();
-        let family = P::family(probe).map(|url| Family::new(layer, self.hasher.hash_one(url)));
+        let family = <P::Key as KeyOf<P::Probe>>::family(&key.key);
+        let family = family.map(|url| Family::new(layer, self.hasher.hash_one(url)));
         let old = self.slots.get(slot, &guard);
         if let Some(old) = old {
             let (theirs, ours) = (old.stamp.seq(), answer.stamp.seq());
@@ -129,7 +130,8 @@ impl<P: Protocol> Store<P> {
             let siblings = self.siblings(slot, family, first, &guard);
             let newest = siblings.last().and_then(|&slot| self.slots.get(slot, &guard));
             if let (None, Some(newest)) = (old, newest) {
-                P::differences(newest.key.borrow(), probe, |header| counters.blame_split(header));
+                let blame = |header: &str| counters.blame_split(header);
+                <P::Key as KeyOf<P::Probe>>::differences(&newest.key, &key.key, blame);
             }
             self.make_room_among(&siblings, &guard);
         }

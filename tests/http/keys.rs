@@ -24,14 +24,21 @@ async fn is_harmless(name: &str) -> bool {
 #[tokio::test(start_paused = true)]
 async fn the_published_headers_are_harmless_and_no_others_are() {
     let published = published("## Harmless headers");
-    // Every name that the classifier spells out, so that one added there must be published too.
-    let quoted = include_str!("../../src/protocol/http/headers.rs").split('"').skip(1).step_by(2);
-    let classified = quoted.filter(|name| http::HeaderName::try_from(*name).is_ok());
+    // Every name that the classifier has, so that one added there must be published too.
+    let source = include_str!("../../src/protocol/http/headers.rs");
+    let quoted = source.split('"').skip(1).step_by(2).map(str::to_owned);
+    let words = source.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    let constants = words.filter(|word| !word.contains(char::is_lowercase));
+    let names = quoted.chain(constants.map(|word| word.to_lowercase().replace('_', "-")));
+    let classified: Vec<_> =
+        names.filter(|name| http::HeaderName::try_from(name).is_ok()).collect();
     let others = ["origin", "baggage", "forwarded", "accept", "x-tenant", "x-request-id-2"];
     let forwarded = ["x-forwarded-host", "x-forwarded-proto", "x-forwarded-user"];
 
     assert!(published.contains(&"user-agent"));
     assert!(others.iter().chain(&forwarded).all(|name| !published.contains(name)));
+    assert!(classified.iter().any(|name| name == "if-modified-since"));
+    let classified = classified.iter().map(String::as_str);
     for name in classified.chain(published.clone()).chain(others).chain(forwarded) {
         assert_eq!(is_harmless(name).await, published.contains(&name), "{name}");
     }

@@ -6,6 +6,7 @@ mod freshness;
 mod gate;
 mod keys;
 mod odd_input;
+mod replay;
 mod routes;
 mod sockets;
 mod support;

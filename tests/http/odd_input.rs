@@ -42,12 +42,12 @@ fn every_rule() -> [Shield<Http>; 3] {
     [shield.public(&["x-a"], &["page"]), shield.per_credential(), shield]
 }
 
-/// As many headers as a map can hold.
+/// As many headers as a map can hold. Each one's value is its name.
 fn fullest_map() -> HeaderMap {
     let mut headers = HeaderMap::new();
     let names = (0..).map(|number| HeaderName::try_from(format!("x-{number}")).unwrap());
     for name in names {
-        if headers.try_insert(name, HeaderValue::from_static("")).is_err() {
+        if headers.try_insert(name.clone(), HeaderValue::from(name)).is_err() {
             break;
         }
     }
@@ -79,7 +79,10 @@ async fn a_response_with_no_room_for_another_header_is_served() {
     let service = tower_shield::ShieldLayer::new(&Shield::http(), TTL).layer(origin);
     for (method, body) in [("GET", "whole"), ("GET", "whole"), ("PUT", "whole")] {
         let response = service.clone().oneshot(request(method, "/", &[])).await.unwrap();
-        assert_eq!(Got::read(response).await.body, body);
+        let got = Got::read(response).await;
+        assert_eq!(got.body, body);
+        let mut theirs = got.headers.iter().filter(|(name, _)| name.as_str().starts_with("x-"));
+        assert!(got.headers.len() > 20_000 && theirs.all(|(name, value)| value == name.as_str()));
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::time::{Instant, sleep};
 use tower::{
-    BoxError, Layer, ServiceBuilder, ServiceExt, retry::Policy, service_fn,
+    BoxError, Layer, Service, ServiceBuilder, ServiceExt, retry::Policy, service_fn,
     util::BoxCloneSyncService,
 };
 use tower_shield::{
@@ -262,4 +262,14 @@ async fn waiters_share_a_copy_from_further_in_only_until_it_ends() {
         assert_eq!(service.read(1).await, Some(expected));
         assert_eq!(began.elapsed(), secs(answered_after));
     }
+}
+
+#[tokio::test]
+async fn calls_can_be_joined_in_a_spawned_task() {
+    let origin = service_fn(async |key: &'static str| Ok::<_, BoxError>(key.len()));
+    let shield = Shield::keyed(|key: &&'static str| *key);
+    let mut service = ShieldLayer::new(&shield, TTL).layer(origin);
+    let both = tokio::spawn(async move { tokio::join!(service.call("a"), service.call("bb")) });
+    let (first, second) = both.await.unwrap();
+    assert_eq!((first.unwrap(), second.unwrap()), (1, 2));
 }

@@ -1,14 +1,18 @@
 //! Keys and answers as bytes that mean the same on every node.
 
-use std::{any::type_name, borrow::Cow, hash::Hasher, sync::Once, time::Duration};
+use std::{any::type_name, hash::Hasher, sync::Once, time::Duration};
 
-use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use serde::{Serialize, Serializer, de::DeserializeOwned};
 
 use crate::{
-    Class, Http, HttpAnswer, Key, Keyed, Protocol, Shareable, fleet::link::micros,
-    protocol::http::Selector, shield::Digest,
+    Class, Http, HttpAnswer, Key, Keyed, Protocol, Shareable,
+    fleet::link::micros,
+    protocol::{
+        SharedBody,
+        http::{Selector, envelopes::Envelopes},
+    },
+    shield::Digest,
 };
 
 /// A protocol whose answers can be kept in Redis: HTTP, gRPC, and [`Keyed`] with a key that is
@@ -28,7 +32,7 @@ pub trait Portable: Protocol {
     fn name_portably(&mut self) {}
 
     #[doc(hidden)]
-    fn key_bytes(key: &Self::Key) -> Option<Cow<'_, [u8]>>;
+    fn key_bytes(key: &Self::Key) -> Option<Vec<u8>>;
 
     #[doc(hidden)]
     fn encode(answer: &Self::Answer) -> Option<Vec<u8>>;
@@ -50,10 +54,10 @@ where
 
     /// serde writes some keys alike: `None` and `Some(None)`, untagged variants, skipped fields.
     /// `Hash` tells those apart.
-    fn key_bytes(key: &K) -> Option<Cow<'_, [u8]>> {
+    fn key_bytes(key: &K) -> Option<Vec<u8>> {
         let mut transcript = Transcript(rmp_serde::to_vec_named(key).ok()?);
         key.hash(&mut transcript);
-        Some(Cow::Owned(transcript.0))
+        Some(transcript.0)
     }
 
     fn encode(response: &Res) -> Option<Vec<u8>> {
@@ -99,8 +103,8 @@ macro_rules! portable_as_http {
         impl Portable for $protocol {
             $($naming)?
 
-            fn key_bytes(key: &Self::Key) -> Option<Cow<'_, [u8]>> {
-                Some(Cow::Borrowed(key))
+            fn key_bytes(key: &Self::Key) -> Option<Vec<u8>> {
+                Some(key.to_vec())
             }
 
             fn encode(answer: &HttpAnswer) -> Option<Vec<u8>> {
@@ -108,7 +112,7 @@ macro_rules! portable_as_http {
             }
 
             fn decode(&self, _: &Self::Key, _: Class, bytes: &[u8]) -> Option<(HttpAnswer, usize)> {
-                decode_http(bytes)
+                decode_http(bytes, &self.envelopes)
             }
         }
     };
@@ -155,12 +159,11 @@ fn header_map(fields: Fields<'_, &[u8]>) -> Option<HeaderMap> {
 }
 
 fn encode_http(answer: &HttpAnswer) -> Option<Vec<u8>> {
-    let (headers, selector) =
-        (answer.envelope.origin_headers(), answer.envelope.selector.as_deref());
+    let (head, selector) = (answer.origin_head(), answer.envelope.selector.as_deref());
     let wire: Wire<'_, Binary<'_>> = (
-        answer.status().as_u16(),
-        VERSIONS.iter().position(|&version| version == answer.envelope.head.version)?,
-        fields(&headers),
+        head.status.as_u16(),
+        VERSIONS.iter().position(|&version| version == head.version)?,
+        fields(&head.headers),
         Binary(answer.body()),
         answer.envelope.trailers.as_ref().map(fields),
         micros(answer.envelope.age),
@@ -169,7 +172,7 @@ fn encode_http(answer: &HttpAnswer) -> Option<Vec<u8>> {
     rmp_serde::to_vec(&wire).ok()
 }
 
-fn decode_http(bytes: &[u8]) -> Option<(HttpAnswer, usize)> {
+fn decode_http(bytes: &[u8], envelopes: &Envelopes) -> Option<(HttpAnswer, usize)> {
     let wire: Wire<'_, &[u8]> = rmp_serde::from_slice(bytes).ok()?;
     let (status, version, headers, body, trailers, age, selector) = wire;
     let trailers = match trailers {
@@ -186,8 +189,9 @@ fn decode_http(bytes: &[u8]) -> Option<(HttpAnswer, usize)> {
     Some(HttpAnswer::new(
         (StatusCode::from_u16(status).ok()?, *VERSIONS.get(version)?),
         &header_map(headers)?,
-        (Bytes::from_owner(Box::<[u8]>::from(body)), trailers.as_ref()),
+        (SharedBody::new(Box::<[u8]>::from(body)), trailers.as_ref()),
         Duration::from_micros(age),
         selector,
+        Some(envelopes),
     ))
 }

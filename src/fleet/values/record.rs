@@ -133,7 +133,7 @@ impl<'a> Record<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Class, Http, Portable};
+    use crate::{Class, Http, Portable, protocol::KeyOf};
 
     const KEY: &str = "app:{0}:0";
 
@@ -146,7 +146,7 @@ mod tests {
     fn read(bytes: &[u8]) -> Option<usize> {
         let record = Record::decode(KEY, bytes)?;
         Http::new()
-            .decode(&Default::default(), Class::Found, record.payload)
+            .decode(&KeyOf::<[u8]>::of(&[]), Class::Found, record.payload)
             .map(|(_, weight)| weight)
     }
 
@@ -166,6 +166,21 @@ mod tests {
             };
             assert_eq!(Record::decode(KEY, &record.encode(KEY).unwrap()), Some(record));
         }
+    }
+
+    #[test]
+    fn an_answer_is_written_as_it_was_read() {
+        let headers: [&[u8]; 4] = [
+            b"\x92\xa4link\xc4\x01a",
+            b"\x92\xa4link\xc4\x00",
+            b"\x92\xa4vary\xc4\x010",
+            b"\x92\xa4etag\xc4\x01b",
+        ];
+        let payload =
+            [b"\x97\xcc\xc8\x02\x94", &*headers.concat(), b"\xc4\x02hi\xc0\x00\xc0"].concat();
+        let (answer, _) =
+            Http::new().decode(&KeyOf::<[u8]>::of(&[]), Class::Found, &payload).unwrap();
+        assert_eq!(Http::encode(&answer), Some(payload));
     }
 
     #[test]

@@ -108,10 +108,10 @@ impl Request {
         };
         match buffer(body, room, may_be_stream).await {
             Buffered::Whole { data, trailers: None } if framing(&data, limit) == Framing::One => {
-                self.with_frame(data)
+                self.with_frame(data.into())
             }
             Buffered::Whole { data, trailers } => {
-                self.unread(Body::<TonicBody>::whole(data, trailers))
+                self.unread(Body::<TonicBody>::whole(data.into(), trailers))
             }
             Buffered::Unfinished(body, _) | Buffered::Broken(body) => self.unread(body),
         }

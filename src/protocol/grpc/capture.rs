@@ -1,6 +1,5 @@
 //! Decides what a response is, and copies it if others may have it.
 
-use bytes::Bytes;
 use http::{HeaderMap, HeaderName, StatusCode, header::VARY, response::Parts};
 use tonic::body::Body as TonicBody;
 
@@ -13,7 +12,7 @@ use super::{
 use crate::{
     Error, ErrorKind,
     protocol::{
-        Body, Capture, Captured, Class, HttpAnswer, Tags, Unkept, Verdict,
+        Body, Capture, Captured, Class, HttpAnswer, SharedBody, Tags, Unkept, Verdict,
         buffer::{Buffered, buffer},
         http::{
             freshness,
@@ -64,7 +63,7 @@ impl Grpc {
             Buffered::Broken(body) => (body, broken()),
             Buffered::Whole { data, trailers } => {
                 let verdict = self.verdict(asked, &parts, &data, trailers.as_ref());
-                (Body::whole(data, trailers), verdict)
+                (Body::whole(data.into(), trailers), verdict)
             }
         };
         (Response::from_parts(parts, body), verdict)
@@ -74,7 +73,7 @@ impl Grpc {
         &self,
         asked: &Request,
         parts: &Parts,
-        data: &Bytes,
+        data: &SharedBody,
         trailers: Option<&HeaderMap>,
     ) -> Verdict<Self> {
         // As for a tonic client, a status in the headers is the last word.
@@ -95,7 +94,7 @@ impl Grpc {
         asked: &Request,
         class: Class,
         parts: &Parts,
-        (data, trailers): (&Bytes, Option<&HeaderMap>),
+        (data, trailers): (&SharedBody, Option<&HeaderMap>),
     ) -> Result<Capture<Self>, Unkept> {
         match class {
             Class::Private | Class::Personal => return Err(Unkept::Status),
@@ -119,15 +118,15 @@ impl Grpc {
         let limits = freshness::limits(&metadata)?;
 
         let (line, body) = ((parts.status, parts.version), (data.clone(), trailers));
-        let (payload, weight) = HttpAnswer::new(line, &parts.headers, body, limits.age, None);
+        let (payload, weight) =
+            HttpAnswer::new(line, &parts.headers, body, limits.age, None, Some(&self.envelopes));
         let mut tags = parts.extensions.get::<Tags>().cloned().unwrap_or_default().0;
         tags.push(method.tag);
         Ok(Capture { payload, weight, limits, tags })
     }
 
     fn varies_outside_the_key(&self, headers: &HeaderMap) -> bool {
-        let is_keyed =
-            |name: HeaderName| name != "*" && self.place_of(name.as_str()) != Place::Nowhere;
+        let is_keyed = |name: HeaderName| name != "*" && self.place_of(&name) != Place::Nowhere;
         let mut names = list(headers, VARY).filter(|name| !name.is_empty());
         names.any(|name| !HeaderName::from_bytes(name).is_ok_and(is_keyed))
     }

@@ -8,7 +8,10 @@ use prost::Message;
 use tonic::{Code, Status};
 
 use super::{frame, status};
-use crate::{HttpAnswer, protocol::http::headers::put};
+use crate::{
+    HttpAnswer,
+    protocol::{SharedBody, http::headers::put},
+};
 
 /// What a [fallback](crate::ShieldLayer::fallback) answers a gRPC call with.
 ///
@@ -44,8 +47,8 @@ impl Fallback {
         Self::new(status.into_http::<()>().headers(), (Bytes::new(), None))
     }
 
-    fn new(headers: &HeaderMap, body: (Bytes, Option<&HeaderMap>)) -> Self {
-        let line = (StatusCode::OK, Version::HTTP_2);
-        Self(HttpAnswer::new(line, headers, body, Duration::ZERO, None).0)
+    fn new(headers: &HeaderMap, (data, trailers): (Bytes, Option<&HeaderMap>)) -> Self {
+        let (line, body) = ((StatusCode::OK, Version::HTTP_2), (SharedBody::new(data), trailers));
+        Self(HttpAnswer::new(line, headers, body, Duration::ZERO, None, None).0)
     }
 }

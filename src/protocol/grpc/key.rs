@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::Method;
+use http::{HeaderName, Method};
 
 use super::{Grpc, Request, frame};
 use crate::{
@@ -45,12 +45,12 @@ pub(super) enum Place {
 
 impl Grpc {
     #[inline]
-    pub(super) fn place_of(&self, name: &str) -> Place {
+    pub(super) fn place_of(&self, name: &HeaderName) -> Place {
         match role(name) {
             Role::ExchangeId | Role::HopByHop | Role::Harmless => Place::Nowhere,
             Role::Credential(_) if self.partition.is_some() => Place::Nowhere,
             Role::Credential(_) | Role::Host => Place::Identity,
-            Role::Keyed | Role::ForTheCache | Role::Bypassing(_) => match name {
+            Role::Keyed | Role::ForTheCache | Role::Bypassing(_) => match name.as_str() {
                 "grpc-timeout" | "grpc-previous-rpc-attempts" => Place::Nowhere,
                 _ => Place::Variant,
             },
@@ -67,10 +67,10 @@ impl Grpc {
 
         let (mut identity, mut variant) = (HeaderList::new(), HeaderList::new());
         for (name, value) in request.headers() {
-            let header = (name.as_str(), value);
-            match self.place_of(header.0) {
-                Place::Identity => identity.push(header),
-                Place::Variant => variant.push(header),
+            let header = || (name.as_str(), value);
+            match self.place_of(name) {
+                Place::Identity => identity.push(header()),
+                Place::Variant => variant.push(header()),
                 Place::Nowhere => {}
             }
         }

@@ -65,7 +65,7 @@ impl Grpc {
     /// `read` isn't listed here, or `write` is.
     #[track_caller]
     pub fn new(methods: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let mut grpc = Self { methods: Vec::new(), partition: None };
+        let mut grpc = Self { methods: Vec::new(), partition: None, envelopes: Default::default() };
         for name in methods {
             grpc.methods.push(Method::new(name.as_ref()));
         }

@@ -45,10 +45,7 @@ pub use self::{fallback::Fallback, request::Request};
 use super::{
     Accepts, Body, Caller, Class, Effect, HttpAnswer, Intent, Note, Protocol, Reception, Returns,
     Verdict,
-    http::{
-        cache_status, freshness,
-        key::{differences, family},
-    },
+    http::{cache_status, envelopes::Envelopes, freshness, owned_key::OwnedKey},
 };
 use crate::{Bypass, Error, ErrorKind, ShieldService, shield::Digest};
 
@@ -79,6 +76,7 @@ type Response = http::Response<Body<TonicBody>>;
 pub struct Grpc {
     methods: Vec<Method>,
     partition: Option<Arc<Partition>>,
+    pub(crate) envelopes: Envelopes,
 }
 
 impl Protocol for Grpc {
@@ -87,7 +85,7 @@ impl Protocol for Grpc {
     type Answer = HttpAnswer;
     type Fallback = Fallback;
     type Probe = [u8];
-    type Key = Arc<[u8]>;
+    type Key = OwnedKey;
 
     #[inline]
     fn intent(&self, request: &Request) -> Intent {
@@ -97,10 +95,6 @@ impl Protocol for Grpc {
     #[inline]
     fn key(&self, request: Self::Head<'_>, max_key: usize) -> Result<impl Borrow<[u8]>, Bypass> {
         self.write_key(request, max_key)
-    }
-
-    fn own_key(key: &[u8]) -> Arc<[u8]> {
-        key.into()
     }
 
     fn remember(&self, request: &Request) -> Request {
@@ -127,12 +121,9 @@ impl Protocol for Grpc {
         request.timeout()
     }
 
-    fn family(key: &[u8]) -> Option<&[u8]> {
-        family(key)
-    }
-
-    fn differences(a: &[u8], b: &[u8], blame: impl FnMut(&str)) {
-        differences(a, b, blame);
+    #[inline(always)]
+    fn prefetch(answer: &HttpAnswer) {
+        answer.prefetch();
     }
 }
 

@@ -40,9 +40,9 @@ pub(super) async fn await_end(response: Response, max_body: usize) -> Response {
         Buffered::Unfinished(body, _) | Buffered::Broken(body) => body,
         Buffered::Whole { data, trailers } => {
             if framing(&data, usize::MAX) == Framing::One {
-                parts.extensions.insert(Written(data.clone()));
+                parts.extensions.insert(Written(Bytes::clone(&data)));
             }
-            Body::whole(data, trailers)
+            Body::whole(data.into(), trailers)
         }
     };
     Response::from_parts(parts, body)

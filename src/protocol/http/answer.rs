@@ -1,38 +1,44 @@
 //! A captured response, prepared so that replaying it is little more than a clone.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, ptr, sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Version, header};
 
 use super::{
     Head, conditional,
     envelope::{Envelope, Room, Selector},
+    envelopes::Envelopes,
+    headers::replayable,
     hot_body,
+    own_values::OwnValues,
 };
-use crate::protocol::{Body, Note};
+use crate::protocol::{Body, Note, SharedBody};
 
 /// A response as the shield keeps it.
 #[derive(Clone)]
-// Between fields that a hit reads early, the body is in the processor's cache when it is wanted.
-#[repr(C)]
 pub struct HttpAnswer {
-    body: Bytes,
+    body: SharedBody,
     pub(crate) envelope: Arc<Envelope>,
+    own: OwnValues,
 }
 
 impl HttpAnswer {
-    /// Returns the answer with its weight in bytes. `body` must own its memory.
+    /// Returns the answer with its weight in bytes. `body` must own its memory. An answer that is
+    /// never stored needs no `envelopes`.
     pub(crate) fn new(
         line: (StatusCode, Version),
         headers: &HeaderMap,
-        (body, trailers): (Bytes, Option<&HeaderMap>),
+        (body, trailers): (SharedBody, Option<&HeaderMap>),
         age: Duration,
         selector: Option<Box<Selector>>,
+        envelopes: Option<&Envelopes>,
     ) -> (Self, usize) {
-        let (envelope, weight) = Envelope::shared(line, headers, trailers, age, selector);
-        let weight = weight + body.len();
-        (Self { envelope, body }, weight)
+        let (kept, trailers) = (replayable(headers), trailers.map(replayable));
+        let (envelope, weight) =
+            Envelope::shared(line, &kept, trailers.as_ref(), age, selector, envelopes);
+        let own = OwnValues::new(&envelope.head.headers, headers);
+        let weight = weight + own.weight() + body.len();
+        (Self { body, envelope, own }, weight)
     }
 
     /// The response's status.
@@ -42,12 +48,30 @@ impl HttpAnswer {
 
     /// The first value of one of the response's headers.
     pub fn header(&self, name: impl header::AsHeaderName) -> Option<&HeaderValue> {
-        self.envelope.head.headers.get(name)
+        let headers = &self.envelope.head.headers;
+        let stored = headers.get(name)?;
+        if !stored.is_empty() {
+            return Some(stored);
+        }
+        let place = headers.values().position(|value| ptr::eq(value, stored))?;
+        Some(self.own.among(headers).nth(place)?.1)
     }
 
     /// The response's whole body.
     pub fn body(&self) -> &[u8] {
         &self.body
+    }
+
+    /// The head as the origin gave it, less the headers that are never replayed.
+    #[cfg(feature = "redis")]
+    pub(crate) fn origin_head(&self) -> http::response::Parts {
+        self.envelope.origin_head(&self.own)
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(&self) {
+        self.body.prefetch();
+        self.own.prefetch();
     }
 
     #[inline(always)]
@@ -67,11 +91,12 @@ impl HttpAnswer {
         room: Room,
     ) -> Response<Body<B>> {
         let envelope = &*self.envelope;
-        let body = hot_body::clone(&self.body);
         let head = match note {
-            Some(note) => envelope.annotated_head(age, note, room),
-            None => envelope.origin_head(),
+            Some(note) => envelope.annotated_head(&self.own, age, note, room),
+            None => envelope.origin_head(&self.own),
         };
+        // Last, so that its count has had time to arrive.
+        let body = hot_body::clone(&self.body);
         Response::from_parts(head, Body::whole(body, envelope.trailers.clone()))
     }
 
@@ -84,7 +109,7 @@ impl HttpAnswer {
         note: Option<Note>,
     ) -> Response<Body<B>> {
         let is_unmodified = self.envelope.has_validator
-            && conditional::is_unmodified(caller.headers(), &self.envelope.head.headers);
+            && conditional::is_unmodified(caller.headers(), |name| self.header(name));
         if is_unmodified {
             return self.replay_not_modified(age, note);
         }

@@ -7,7 +7,7 @@ use super::{Http, HttpAnswer, envelope::Selector, freshness, headers::list, key}
 use crate::{
     Error, ErrorKind,
     protocol::{
-        Body, Capture, Captured, Class, Limits, Tags, Unkept, Verdict,
+        Body, Capture, Captured, Class, Limits, SharedBody, Tags, Unkept, Verdict,
         buffer::{Buffered, buffer},
     },
 };
@@ -73,9 +73,9 @@ impl Http {
                         Verdict::failure(Error::new(ErrorKind::Origin))
                     } else {
                         let body = (data.clone(), trailers.as_ref());
-                        Verdict::new(class, Captured::Answer(capture(&parts, body, terms)))
+                        Verdict::new(class, Captured::Answer(self.copy(&parts, body, terms)))
                     };
-                    (Body::whole(data, trailers), verdict)
+                    (Body::whole(data.into(), trailers), verdict)
                 }
             },
         };
@@ -103,12 +103,18 @@ impl Http {
             .then(|| Box::new(Selector { values: key::selection(asked.headers(), &names), names }));
         Ok(Terms { limits, selector })
     }
-}
 
-fn capture(parts: &Parts, body: (Bytes, Option<&HeaderMap>), terms: Terms) -> Capture<Http> {
-    let Terms { limits, selector } = terms;
-    let (payload, weight) =
-        HttpAnswer::new((parts.status, parts.version), &parts.headers, body, limits.age, selector);
-    let tags = parts.extensions.get::<Tags>().cloned().unwrap_or_default().0;
-    Capture { payload, weight, limits, tags }
+    fn copy(
+        &self,
+        parts: &Parts,
+        body: (SharedBody, Option<&HeaderMap>),
+        terms: Terms,
+    ) -> Capture<Http> {
+        let Terms { limits, selector } = terms;
+        let (line, envelopes) = ((parts.status, parts.version), Some(&self.envelopes));
+        let (payload, weight) =
+            HttpAnswer::new(line, &parts.headers, body, limits.age, selector, envelopes);
+        let tags = parts.extensions.get::<Tags>().cloned().unwrap_or_default().0;
+        Capture { payload, weight, limits, tags }
+    }
 }

@@ -1,25 +1,29 @@
 //! Conditional requests, answered by the shield since loads go without validators (RFC 9110 §13).
 
-use http::{HeaderMap, Response, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
 
-use super::freshness::date;
+use super::{freshness::date, headers::has};
 use crate::protocol::Body;
 
 pub(super) fn has_validator(response: &HeaderMap) -> bool {
-    response.contains_key(header::ETAG) || response.contains_key(header::LAST_MODIFIED)
+    has(response, &header::ETAG) || has(response, &header::LAST_MODIFIED)
 }
 
-pub(super) fn is_unmodified(request: &HeaderMap, response: &HeaderMap) -> bool {
+/// `response` finds one of the response's headers.
+pub(super) fn is_unmodified<'a>(
+    request: &HeaderMap,
+    response: impl Fn(HeaderName) -> Option<&'a HeaderValue>,
+) -> bool {
     let mut lines = request.get_all(header::IF_NONE_MATCH).into_iter().peekable();
     if lines.peek().is_some() {
-        let current = response.get(header::ETAG).and_then(|it| opaque_tags(it.as_bytes()).next());
+        let current = response(header::ETAG).and_then(|it| opaque_tags(it.as_bytes()).next());
         return lines.any(|line| {
             line == "*" || opaque_tags(line.as_bytes()).any(|held| Some(held) == current)
         });
     }
-    date(request, header::IF_MODIFIED_SINCE)
+    date(request.get(header::IF_MODIFIED_SINCE))
         .filter(|_| request.get_all(header::IF_MODIFIED_SINCE).iter().count() == 1)
-        .is_some_and(|since| date(response, header::LAST_MODIFIED).is_some_and(|at| at <= since))
+        .is_some_and(|since| date(response(header::LAST_MODIFIED)).is_some_and(|at| at <= since))
 }
 
 /// What stands between the quotes, which is all that a weak comparison looks at.

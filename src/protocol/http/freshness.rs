@@ -2,11 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::{HeaderMap, HeaderName, header};
+use http::{HeaderMap, HeaderValue, header};
 
 use super::{
     cache_status,
-    headers::{list, put},
+    headers::{has, list, put},
 };
 use crate::protocol::{Limits, Unkept};
 
@@ -15,7 +15,7 @@ const LARGEST_DELTA: u64 = 1 << 31;
 
 /// The limits on an answer's life, or why it is for one caller only.
 pub(crate) fn limits(headers: &HeaderMap) -> Result<Limits, Unkept> {
-    if headers.contains_key(header::SET_COOKIE) {
+    if has(headers, &header::SET_COOKIE) {
         return Err(Unkept::SetCookie);
     }
     let (mut shared_max_age, mut max_age, mut stale_for) = (None, None, None);
@@ -55,31 +55,30 @@ pub(crate) fn add_age(headers: &mut HeaderMap, span: Duration) {
 /// The origin's `Retry-After`, in either of its forms.
 pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let delay = seconds(headers.get(header::RETRY_AFTER)?.as_bytes());
-    delay.or_else(|| date(headers, header::RETRY_AFTER)?.duration_since(sent(headers)).ok())
+    delay.or_else(|| date(headers.get(header::RETRY_AFTER))?.duration_since(sent(headers)).ok())
 }
 
 /// A cache further out reads `Expires` against `Date`, so a server must not date each hit anew.
 pub(super) fn fix_date(headers: &mut HeaderMap) {
-    if headers.contains_key(header::EXPIRES)
-        && !headers.contains_key(header::DATE)
+    if has(headers, &header::EXPIRES)
+        && !has(headers, &header::DATE)
         && let Ok(now) = httpdate::fmt_http_date(SystemTime::now()).try_into()
     {
         put(headers, header::DATE, now);
     }
 }
 
-pub(super) fn date(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
-    httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok()
+pub(super) fn date(value: Option<&HeaderValue>) -> Option<SystemTime> {
+    httpdate::parse_http_date(value?.to_str().ok()?).ok()
 }
 
 fn sent(headers: &HeaderMap) -> SystemTime {
-    date(headers, header::DATE).unwrap_or_else(SystemTime::now)
+    date(headers.get(header::DATE)).unwrap_or_else(SystemTime::now)
 }
 
 /// An `Expires` that isn't a date, such as `0`, is in the past.
 fn until_expiry(headers: &HeaderMap) -> Option<Duration> {
-    headers.get(header::EXPIRES)?;
-    let expires = date(headers, header::EXPIRES);
+    let expires = has(headers, &header::EXPIRES).then(|| date(headers.get(header::EXPIRES)))?;
     Some(expires.and_then(|at| at.duration_since(sent(headers)).ok()).unwrap_or_default())
 }
 

@@ -1,6 +1,7 @@
 //! What each header means to a shared cache.
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
+use smallvec::SmallVec;
 
 use crate::Bypass;
 
@@ -24,42 +25,42 @@ pub(crate) enum Role {
 
 /// The list is closed and of exact names. `docs/http.md` publishes it.
 ///
+/// A name that `http` has a constant for is told by one byte, without reading it.
+#[inline(always)]
+pub(crate) fn role(name: &HeaderName) -> Role {
+    use header::*;
+
+    match *name {
+        HOST => Role::Host,
+        ACCEPT | ACCEPT_ENCODING | ACCEPT_LANGUAGE => Role::Keyed,
+        USER_AGENT | REFERER | UPGRADE_INSECURE_REQUESTS | DNT | CONTENT_LENGTH | VIA => {
+            Role::Harmless
+        }
+        CONNECTION | TE | TRANSFER_ENCODING => Role::HopByHop,
+        AUTHORIZATION => Role::Credential(Bypass::Authorization),
+        PROXY_AUTHORIZATION => Role::Credential(Bypass::ProxyAuthorization),
+        COOKIE => Role::Credential(Bypass::Cookie),
+        CACHE_CONTROL | IF_NONE_MATCH | IF_MODIFIED_SINCE | PRAGMA => Role::ForTheCache,
+        RANGE => Role::Bypassing(Bypass::Range),
+        UPGRADE => Role::Bypassing(Bypass::Upgrade),
+        IF_MATCH | IF_RANGE | IF_UNMODIFIED_SINCE => Role::Bypassing(Bypass::Precondition),
+        _ => role_by_spelling(name.as_str()),
+    }
+}
+
 /// Names of one length are tried in this order, so the common ones come first.
 #[inline(always)]
-pub(crate) fn role(name: &str) -> Role {
+fn role_by_spelling(name: &str) -> Role {
     match name {
-        "host" => Role::Host,
-
-        "user-agent"
-        | "referer"
-        | "x-forwarded-for"
-        | "x-real-ip"
-        | "sec-fetch-dest"
-        | "sec-fetch-mode"
-        | "sec-fetch-site"
-        | "sec-fetch-user"
-        | "sec-ch-ua"
-        | "sec-ch-ua-mobile"
-        | "sec-ch-ua-platform"
-        | "priority"
-        | "upgrade-insecure-requests"
-        | "dnt"
-        | "sec-gpc"
-        | "content-length"
-        | "via"
-        | "cf-connecting-ip"
-        | "true-client-ip" => Role::Harmless,
-
-        "connection" | "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" => {
-            Role::HopByHop
+        "x-forwarded-for" | "x-real-ip" | "sec-fetch-dest" | "sec-fetch-mode"
+        | "sec-fetch-site" | "sec-fetch-user" | "sec-ch-ua" | "sec-ch-ua-mobile"
+        | "sec-ch-ua-platform" | "priority" | "sec-gpc" | "cf-connecting-ip" | "true-client-ip" => {
+            Role::Harmless
         }
 
-        "authorization" => Role::Credential(Bypass::Authorization),
-        "proxy-authorization" => Role::Credential(Bypass::ProxyAuthorization),
-        "cookie" => Role::Credential(Bypass::Cookie),
-        "x-api-key" => Role::Credential(Bypass::ApiKey),
+        "keep-alive" | "proxy-connection" => Role::HopByHop,
 
-        "cache-control" | "if-none-match" | "if-modified-since" | "pragma" => Role::ForTheCache,
+        "x-api-key" => Role::Credential(Bypass::ApiKey),
 
         "x-request-id"
         | "request-id"
@@ -84,69 +85,44 @@ pub(crate) fn role(name: &str) -> Role {
         | "grpc-trace-bin"
         | "cf-ray" => Role::ExchangeId,
 
-        "range" => Role::Bypassing(Bypass::Range),
-        "upgrade" => Role::Bypassing(Bypass::Upgrade),
-        "if-match" | "if-range" | "if-unmodified-since" => Role::Bypassing(Bypass::Precondition),
-
         _ => Role::Keyed,
     }
 }
 
-/// The members of a comma-separated header, over all its lines.
-pub(crate) fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
-    let lines = headers.get_all(name).into_iter();
+/// A response lacks most of what a cache looks for, and its few names are quicker to go through
+/// than one is to hash.
+#[inline(always)]
+pub(super) fn has(response: &HeaderMap, name: &HeaderName) -> bool {
+    response.keys().any(|it| it == name)
+}
+
+/// The members of a response's comma-separated header, over all its lines.
+#[inline(always)]
+pub(crate) fn list(response: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let lines = has(response, &name).then(|| response.get_all(name)).into_iter().flatten();
     lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
 }
 
-/// A map's entry, its index, and the allocations behind a value.
-pub(super) const PER_HEADER: usize = 200;
-
-/// An empty map with room for these headers and `more`.
-pub(super) fn sized_for(headers: &HeaderMap, more: usize) -> HeaderMap {
-    HeaderMap::try_with_capacity(headers.keys_len() + more).unwrap_or_default()
+/// An empty map with room for this many names.
+pub(super) fn sized_for(names: usize) -> HeaderMap {
+    HeaderMap::try_with_capacity(names).unwrap_or_default()
 }
 
-/// Adds to `kept` the response headers that may be replayed, and returns their weight in bytes.
-///
-/// The values are copied, since as they come they are slices of a connection's read buffer.
-pub(super) fn keep_for_replay(headers: &HeaderMap, kept: &mut HeaderMap) -> usize {
+pub(super) type Replayable<'a> = SmallVec<[(&'a HeaderName, &'a HeaderValue); 8]>;
+
+/// The response headers that may be replayed.
+pub(super) fn replayable(headers: &HeaderMap) -> Replayable<'_> {
     let per_connection: Vec<_> = list(headers, header::CONNECTION).collect();
-    let mut weight = 0;
-    for (name, value) in headers {
-        let text = name.as_str();
-        if matches!(role(text), Role::ExchangeId | Role::HopByHop)
-            || matches!(text, "age" | "proxy-authenticate" | "proxy-authentication-info")
-            || per_connection.iter().any(|listed| listed.eq_ignore_ascii_case(text.as_bytes()))
-        {
-            continue;
-        }
-        weight += PER_HEADER + text.len() + value.len();
-        put(kept, name.clone(), detach(value));
-    }
-    weight
+    let is_left_out = |name: &HeaderName| {
+        matches!(role(name), Role::ExchangeId | Role::HopByHop)
+            || matches!(name.as_str(), "age" | "proxy-authenticate" | "proxy-authentication-info")
+            || per_connection.iter().any(|listed| listed.eq_ignore_ascii_case(name.as_ref()))
+    };
+    headers.iter().filter(|(name, _)| !is_left_out(name)).collect()
 }
 
 /// Appends a header, unless the map is at the largest size that it can have.
 #[inline]
 pub(crate) fn put(headers: &mut HeaderMap, name: HeaderName, value: HeaderValue) {
     let _ = headers.try_append(name, value);
-}
-
-pub(super) const COMMON_TYPES: [&str; 5] = [
-    "application/json",
-    "text/plain; charset=utf-8",
-    "text/html; charset=utf-8",
-    "application/octet-stream",
-    "application/grpc",
-];
-
-fn detach(value: &HeaderValue) -> HeaderValue {
-    /// A static value is cloned without a write to a shared count.
-    const COMMON: [&str; 5] = ["accept-encoding", "gzip", "nosniff", "*", "0"];
-    let mut copy = match COMMON_TYPES.into_iter().chain(COMMON).find(|common| value == common) {
-        Some(common) => HeaderValue::from_static(common),
-        None => HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone()),
-    };
-    copy.set_sensitive(value.is_sensitive());
-    copy
 }

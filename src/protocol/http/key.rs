@@ -4,12 +4,11 @@
 //! header.
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header::HOST, uri::Authority};
-use smallvec::SmallVec;
 
 use super::{
     Head, Http,
     headers::{self, Role},
-    key_writer::{HeaderList, KeyWriter, LENGTH, ScratchKey, Written, fields},
+    key_writer::{HeaderList, KeyWriter, ScratchKey, Written},
     rules::Identity,
 };
 use crate::Bypass;
@@ -21,13 +20,13 @@ impl Http {
         }
         let (mut host, mut credentials, mut others) = (None, HeaderList::new(), HeaderList::new());
         for (name, value) in head.headers() {
-            let header = (name.as_str(), value);
-            match headers::role(header.0) {
+            let header = || (name.as_str(), value);
+            match headers::role(name) {
                 Role::Bypassing(why) => return Err(why),
                 Role::Host if host.is_none() => host = Some(value),
                 role => match self.rules.counts(name, role)? {
-                    true if matches!(role, Role::Credential(_)) => credentials.push(header),
-                    true => others.push(header),
+                    true if matches!(role, Role::Credential(_)) => credentials.push(header()),
+                    true => others.push(header()),
                     false => {}
                 },
             }
@@ -130,23 +129,4 @@ fn write_selection(headers: &HeaderMap, names: &[HeaderName], limit: usize) -> W
             })
         })
     })
-}
-
-pub(crate) fn family(key: &[u8]) -> Option<&[u8]> {
-    fields(key).next().filter(|shared| LENGTH + shared.len() < key.len())
-}
-
-pub(crate) fn differences(a: &[u8], b: &[u8], mut blame: impl FnMut(&str)) {
-    /// Comparing is quadratic, and a few names are all that a diagnosis needs.
-    const COMPARED: usize = 32;
-
-    fn headers(key: &[u8]) -> SmallVec<[(&[u8], &[u8]); 12]> {
-        let mut fields = fields(key).skip(1);
-        std::iter::from_fn(|| fields.next().zip(fields.next())).take(COMPARED).collect()
-    }
-
-    let (a, b) = (headers(a), headers(b));
-    let changed = b.iter().filter(|header| !a.contains(header));
-    let gone = a.iter().filter(|(name, _)| b.iter().all(|(other, _)| other != name));
-    changed.chain(gone).filter_map(|(name, _)| str::from_utf8(name).ok()).for_each(&mut blame);
 }

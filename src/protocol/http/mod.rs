@@ -3,14 +3,18 @@
 mod answer;
 pub(crate) mod cache_status;
 mod capture;
+mod common;
 mod conditional;
 mod envelope;
+pub(crate) mod envelopes;
 pub(crate) mod freshness;
 mod head;
 pub(crate) mod headers;
 mod hot_body;
-pub(crate) mod key;
+mod key;
 pub(crate) mod key_writer;
+mod own_values;
+pub(crate) mod owned_key;
 mod protocol;
 mod refusal;
 mod resource;
@@ -26,7 +30,7 @@ pub(crate) use self::envelope::Room;
 #[cfg(feature = "redis")]
 pub(crate) use self::envelope::Selector;
 pub use self::{answer::HttpAnswer, head::Head, rules::OnWrite};
-use self::{resource::Naming, rules::Rules};
+use self::{envelopes::Envelopes, resource::Naming, rules::Rules};
 use crate::{Class, Shield};
 
 type Amend = dyn Fn(&Request<()>, &mut Parts) -> Option<Class> + Send + Sync;
@@ -41,6 +45,7 @@ pub struct Http {
     naming: Naming,
     rules: Rules,
     amend: Option<Arc<Amend>>,
+    pub(crate) envelopes: Envelopes,
 }
 
 impl Shield<Http> {

@@ -5,17 +5,18 @@ use std::{borrow::Borrow, time::Duration};
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
 
-use super::{Head, Http, HttpAnswer, cache_status, capture, conditional, freshness, key, refusal};
+use super::{
+    Head, Http, HttpAnswer, cache_status, capture, conditional, freshness, key,
+    owned_key::OwnedKey, refusal,
+};
 use crate::{
     Bypass, Error, ErrorKind,
     protocol::{
-        Accepts, Body, Caller, Class, Effect, Intent, Note, Protocol, Reception, Returns, Verdict,
+        Accepts, Body, Caller, Class, Effect, Intent, Note, Protocol, Reception, Returns,
+        SharedBody, Verdict,
     },
     shield::Digest,
 };
-
-/// A short key lies in its entry, where a hit is reading anyway.
-type ShortInline = smallvec::SmallVec<[u8; 80]>;
 
 impl<'a> Caller<'a, Http> {
     #[inline(always)]
@@ -43,7 +44,7 @@ impl Protocol for Http {
     type Answer = HttpAnswer;
     type Fallback = Response<Bytes>;
     type Probe = [u8];
-    type Key = ShortInline;
+    type Key = OwnedKey;
 
     #[inline]
     fn intent(&self, head: Head<'_>) -> Intent {
@@ -57,10 +58,6 @@ impl Protocol for Http {
     #[inline(always)]
     fn key(&self, head: Self::Head<'_>, max_key: usize) -> Result<impl Borrow<[u8]>, Bypass> {
         self.write_key(head, max_key)
-    }
-
-    fn own_key(key: &[u8]) -> ShortInline {
-        ShortInline::from_slice(key)
     }
 
     fn remember(&self, head: Head<'_>) -> Request<()> {
@@ -84,7 +81,15 @@ impl Protocol for Http {
     fn from_fallback(response: Response<Bytes>) -> HttpAnswer {
         let (parts, body) = response.into_parts();
         let line = (parts.status, parts.version);
-        HttpAnswer::new(line, &parts.headers, (body, None), Duration::ZERO, None).0
+        HttpAnswer::new(
+            line,
+            &parts.headers,
+            (SharedBody::new(body), None),
+            Duration::ZERO,
+            None,
+            None,
+        )
+        .0
     }
 
     fn as_shared(&self, asked: &Request<()>) -> Option<Request<()>> {
@@ -101,12 +106,9 @@ impl Protocol for Http {
         self.rules.partitions_apart_from(&outer.rules)
     }
 
-    fn family(key: &[u8]) -> Option<&[u8]> {
-        key::family(key)
-    }
-
-    fn differences(a: &[u8], b: &[u8], blame: impl FnMut(&str)) {
-        key::differences(a, b, blame);
+    #[inline(always)]
+    fn prefetch(answer: &HttpAnswer) {
+        answer.prefetch();
     }
 
     #[inline(always)]
@@ -114,9 +116,9 @@ impl Protocol for Http {
         answer.fits(caller.head().headers())
     }
 
-    fn narrow(key: &ShortInline, answer: &HttpAnswer, asked: &Request<()>) -> ShortInline {
-        let names = answer.envelope.selector.as_ref().map_or(&[][..], |selector| &selector.names);
-        [&key[..], &key::selection(asked.headers(), names)].concat().into()
+    fn narrow(key: &OwnedKey, answer: &HttpAnswer, asked: &Request<()>) -> Option<Box<[u8]>> {
+        let names = &answer.envelope.selector.as_ref()?.names;
+        Some([key.to_vec(), key::selection(asked.headers(), names)].concat().into())
     }
 }
 
@@ -206,7 +208,7 @@ where
         if let Some(asked) = shared_for
             && response.status() == StatusCode::OK
             && conditional::has_validator(response.headers())
-            && conditional::is_unmodified(asked.headers(), response.headers())
+            && conditional::is_unmodified(asked.headers(), |name| response.headers().get(name))
         {
             conditional::make_not_modified(response);
         }

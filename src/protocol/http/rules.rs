@@ -157,7 +157,7 @@ impl Rules {
 
     /// Whether the origin may have looked at a header that the key leaves out.
     pub(super) fn overlooks(&self, name: &HeaderName) -> bool {
-        let role = headers::role(name.as_str());
+        let role = headers::role(name);
         self.forwards(name, role)
             && !matches!(role, Role::Bypassing(_))
             && self.counts(name, role) == Ok(false)
@@ -177,8 +177,7 @@ impl Http {
 
     /// Takes from a request all that a shared load must go without.
     pub(super) fn strip<B>(&self, request: &mut Request<B>) {
-        let is_withheld =
-            |name: &&HeaderName| !self.rules.forwards(name, headers::role(name.as_str()));
+        let is_withheld = |name: &&HeaderName| !self.rules.forwards(name, headers::role(name));
         let withheld: Vec<_> = request.headers().keys().filter(is_withheld).cloned().collect();
         for name in withheld {
             request.headers_mut().remove(name);

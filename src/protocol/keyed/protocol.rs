@@ -76,10 +76,6 @@ impl<Req: 'static, K: Key, Res: Shareable> Protocol for Keyed<Req, K, Res> {
         if key_size(&key) > max_key { Err(Bypass::KeyTooLarge) } else { Ok(key) }
     }
 
-    fn own_key(key: &K) -> K {
-        key.clone()
-    }
-
     fn remember(&self, request: &Req) -> K {
         (self.key)(request)
     }
