@@ -66,7 +66,7 @@ impl Names {
     }
 
     pub(super) fn resource(&self, resource: Digest) -> String {
-        format!("{}:{{{:032x}}}", self.namespace, resource.0)
+        format!("{}:{{{resource:032x}}}", self.namespace)
     }
 
     pub(super) fn place(&self, resource: Digest, version: &str, key: &[u8]) -> Place {

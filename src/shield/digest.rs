@@ -2,12 +2,13 @@
 //!
 //! A collision can only invalidate too much or admit an id too many, never mix up two answers.
 
-use std::{hash::Hash, num::NonZeroU16};
+use std::{fmt, hash::Hash, num::NonZeroU16};
 
 use siphasher::sip128::{Hasher128, SipHasher13};
 
-/// The name of a resource or a tag.
+/// The name of a resource or a tag. Packed, since a `u128`'s alignment would pad each entry's flag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(Rust, packed(8))]
 pub struct Digest(pub(crate) u128);
 
 /// Keeps a tag apart from a resource with the same spelling. The numbers are part of the format.
@@ -52,6 +53,13 @@ impl Digest {
     /// For where a false match is safe.
     pub(crate) fn brief(self) -> NonZeroU16 {
         NonZeroU16::new(self.0 as u16).unwrap_or(NonZeroU16::MAX)
+    }
+}
+
+impl fmt::LowerHex for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(bits) = *self;
+        fmt::LowerHex::fmt(&bits, f)
     }
 }
 

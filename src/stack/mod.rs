@@ -24,7 +24,7 @@ use futures_util::future::BoxFuture;
 pub(crate) use self::{
     call::{Call, Keeper, Purpose, Role},
     reply::{Content, Delivery, Reply},
-    trip::{Duty, Persevering},
+    trip::{Duty, Luggage, Persevering},
 };
 pub use self::{
     future::ResponseFuture,

@@ -1,7 +1,6 @@
 //! Lets a call go on when its caller leaves, if others depend on it.
 
 use std::{
-    any::Any,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -38,7 +37,19 @@ struct State {
     duty: Duty,
     /// Of the invalidation that its write made, if it made one.
     write: Option<Standing>,
-    luggage: SmallVec<[Arc<dyn Any + Send + Sync>; 1]>,
+    luggage: SmallVec<[Arc<dyn Luggage>; 1]>,
+}
+
+/// What a call keeps until it has left the outermost service.
+pub(crate) trait Luggage: Send + Sync {
+    /// Called once, as the outermost trip ends.
+    fn put_down(&self);
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.luggage.iter().for_each(|item| item.put_down());
+    }
 }
 
 impl Trip {
@@ -66,8 +77,7 @@ impl Trip {
         std::iter::successors(Some(self), |trip| trip.outer.as_deref())
     }
 
-    /// Keeps `item` alive until the call has left the outermost service.
-    pub(crate) fn carry(&self, item: Arc<dyn Any + Send + Sync>) {
+    pub(crate) fn carry(&self, item: Arc<dyn Luggage>) {
         match &self.outer {
             Some(outer) => outer.carry(item),
             None => self.state.lock().luggage.push(item),

@@ -30,7 +30,7 @@ impl Shared {
             parts.push(table.name.quoted());
             parts.extend(table.columns().map(str::to_owned));
         }
-        let name = format!("binlog-{:032x}", Digest::of_tag(&parts.join("\0")).0);
+        let name = format!("binlog-{:032x}", Digest::of_tag(&parts.join("\0")));
         fleet::Seat::of(shield, &name).map(Self)
     }
 }

@@ -36,18 +36,18 @@ pub(super) fn body(writer: Address, changes: &[Change]) -> String {
     let mut text = writer.to_string();
     for change in changes {
         let _ = match change {
-            Change::Invalidate(Subject::Resource(it)) => write!(text, " invalidate:{:x}", it.0),
-            Change::Invalidate(Subject::Tag(it)) => write!(text, " invalidate-tag:{:x}", it.0),
-            Change::Expire(Subject::Resource(it)) => write!(text, " expire:{:x}", it.0),
-            Change::Expire(Subject::Tag(it)) => write!(text, " expire-tag:{:x}", it.0),
+            Change::Invalidate(Subject::Resource(it)) => write!(text, " invalidate:{it:x}"),
+            Change::Invalidate(Subject::Tag(it)) => write!(text, " invalidate-tag:{it:x}"),
+            Change::Expire(Subject::Resource(it)) => write!(text, " expire:{it:x}"),
+            Change::Expire(Subject::Tag(it)) => write!(text, " expire-tag:{it:x}"),
             Change::Clear => write!(text, " clear"),
             Change::Announce(id) => write!(text, " announce:{:x}", id.0),
             Change::ReloadGates => write!(text, " reload-gates"),
             Change::OpenGuard { resource, guard, lease } => {
-                write!(text, " open-guard:{:x}:{:x}:{:x}", resource.0, guard.0, micros(*lease))
+                write!(text, " open-guard:{resource:x}:{:x}:{:x}", guard.0, micros(*lease))
             }
             Change::CloseGuard { resource, guard } => {
-                write!(text, " close-guard:{:x}:{:x}", resource.0, guard.0)
+                write!(text, " close-guard:{resource:x}:{:x}", guard.0)
             }
         };
     }

@@ -9,7 +9,7 @@ use super::private_keys::PrivateKeys;
 use crate::{
     Class, Protocol, Shield,
     shield::{Boarding, Landing, LayerId, Pilot, Ticket, Wait},
-    stack::{Call, Duty, Onward, Reply, Shortcut, Stage},
+    stack::{Call, Duty, Luggage, Onward, Reply, Shortcut, Stage},
 };
 
 /// Flights that a caller boards before it loads for itself. Each one that it can't use began
@@ -23,11 +23,9 @@ pub(in crate::layers) struct Coalesce {
 }
 
 /// Once the pilot's call has left the outermost layer its answer is stored, if it is to be.
-struct RetireOnDrop<P: Protocol>(Arc<Ticket<P>>);
-
-impl<P: Protocol> Drop for RetireOnDrop<P> {
-    fn drop(&mut self) {
-        self.0.retire_if_spent();
+impl<P: Protocol> Luggage for Ticket<P> {
+    fn put_down(&self) {
+        self.retire_if_spent();
     }
 }
 
@@ -71,7 +69,7 @@ impl Coalesce {
         onward: Onward<'_, P>,
     ) -> Reply<P> {
         call.trip.take_on(Duty::Until(pilot.stuck_at));
-        call.trip.carry(Arc::new(RetireOnDrop(ticket)));
+        call.trip.carry(ticket);
         let reply = self.load(call, onward).await;
         pilot.land(&reply);
         reply

@@ -50,6 +50,10 @@ impl<P: Protocol> Bound<P> {
         self.fallback = Some(Arc::new(fallback));
     }
 
+    fn only_serves_stale(&self) -> bool {
+        self.limit.is_none() && self.circuit.is_none() && self.fallback.is_none()
+    }
+
     async fn bound(&self, call: &mut Call<P>, onward: Onward<'_, P>) -> Reply<P> {
         let copy = match &call.keeper {
             _ if call.role.key().is_none() => None,
@@ -158,14 +162,17 @@ impl<P: Protocol> Stage<P> for Bound<P> {
         call: &'a mut Call<P>,
         onward: Onward<'a, P>,
     ) -> BoxFuture<'a, Reply<P>> {
+        // The usual miss of the preset: nothing to enforce, to serve instead or to keep.
+        if self.only_serves_stale()
+            && matches!(call.keeper, Some(Keeper::Adjacent { copy: None, .. }))
+        {
+            return onward.run(call);
+        }
         Box::pin(self.bound(call, onward))
     }
 
     fn shortcut(&self) -> Shortcut {
-        match (&self.limit, &self.circuit, &self.fallback) {
-            (None, None, None) => Shortcut::IgnoresBypasses,
-            _ => Shortcut::None,
-        }
+        if self.only_serves_stale() { Shortcut::IgnoresBypasses } else { Shortcut::None }
     }
 }
 
