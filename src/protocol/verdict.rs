@@ -36,6 +36,7 @@ pub enum Unkept {
     Vary,
     TooLarge,
     Stream,
+    SeveralIds,
 }
 
 impl Unkept {
@@ -47,6 +48,7 @@ impl Unkept {
             Self::Vary => "vary",
             Self::TooLarge => "too-large",
             Self::Stream => "stream",
+            Self::SeveralIds => "several-ids",
         }
     }
 }

@@ -148,6 +148,22 @@ async fn ids_in_the_query_and_aliases_name_resources() {
     assert_eq!(app.dropped_by(&uris, app.shield.invalidate("/n/0042")).await, uris[4..6]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_id_that_is_repeated_hides_no_answer_from_invalidation() {
+    let app = App::counting(&Shield::builder(Http::new().id_param("id")).build());
+    let uris = ["/u?id=7", "/u?id=7&id=%37", "/u?id=8"];
+    assert_eq!(app.dropped_by(&uris, app.shield.invalidate("/u?id=7")).await, uris[..2]);
+    assert!(app.get(uris[1]).await.is_hit(), "equal values are one id");
+
+    let mut answers = app.get_at_once("/u?id=7&id=8", 2).await;
+    answers.push(app.get("/u?id=7&id=8").await);
+    for several in answers {
+        assert_eq!(several.header("cache-status"), "shield; fwd=miss; detail=several-ids");
+    }
+    let error = app.shield.invalidate("/u?id=7&id=8").await.unwrap_err();
+    assert_eq!(error.to_string(), r#"can't invalidate "/u": expected one value for each id"#);
+}
+
 #[cfg(feature = "axum")]
 #[tokio::test(start_paused = true)]
 async fn a_nested_router_goes_by_the_full_path() {

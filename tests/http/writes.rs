@@ -50,6 +50,30 @@ async fn the_method_decides_what_a_write_covers() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_to_several_ids_covers_each_resource_that_they_name() {
+    let app = App::counting(&Shield::builder(Http::new().id_param("id").id_param("org")).build());
+    let uris = ["/u?org=a&id=1", "/u?id=2&org=a", "/u?org=b+%26&id=2", "/u?org=a&id=3", "/u?id=1"];
+    let write = app.call("DELETE", "/u?id=1&org=a&id=2&org=b%20%26&x=1", &[]);
+    assert_eq!(app.dropped_by(&uris, write).await, uris[..3]);
+
+    let app = self::app(&app.shield);
+    let write = app.call("POST", "/v", &[("x-location", "/w?id=1&id=2")]);
+    let uris = ["/w?id=1", "/w?id=2", "/w?id=3"];
+    assert_eq!(app.dropped_by(&uris, write).await, uris[..2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_to_very_many_ids_covers_every_id_on_its_path() {
+    let app = App::counting(&Shield::builder(Http::new().id_param("id")).build());
+    let uris = ["/u?id=0", "/u?id=63", "/u?id=64", "/%75/?id=9999", "/u", "/v?id=0"];
+    for (count, covered) in [(64, 2), (65, 4), (5000, 4)] {
+        let ids: Vec<_> = (0..count).map(|id| format!("id={id}")).collect();
+        let many = format!("/u?{}", ids.join("&"));
+        assert_eq!(app.dropped_by(&uris, app.call("POST", &many, &[])).await, uris[..covered]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_write_invalidates_unless_it_is_answered_4xx() {
     for (code, covered) in [("204", 1), ("303", 1), ("500", 1), ("401", 0), ("409", 0)] {
         let (app, headers) = (app(&Shield::http()), [("x-status", code)]);

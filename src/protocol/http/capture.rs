@@ -10,6 +10,7 @@ use crate::{
         Body, Capture, Captured, Class, Limits, SharedBody, Tags, Unkept, Verdict,
         buffer::{Buffered, buffer},
     },
+    shield::Digest,
 };
 
 fn class_of(status: StatusCode) -> Class {
@@ -45,6 +46,7 @@ fn content_length(headers: &HeaderMap) -> Option<u64> {
 struct Terms {
     limits: Limits,
     selector: Option<Box<Selector>>,
+    tag: Option<Digest>,
 }
 
 impl Http {
@@ -87,6 +89,10 @@ impl Http {
         if matches!(class, Class::Private | Class::Personal) {
             return Err(Unkept::Status);
         }
+        // An entry belongs to one resource, so a change to any other would leave it standing.
+        if self.naming.names_several(asked.uri()) {
+            return Err(Unkept::SeveralIds);
+        }
         let limits = freshness::limits(&parts.headers)?;
         if is_event_stream(&parts.headers) {
             return Err(Unkept::Stream);
@@ -101,7 +107,7 @@ impl Http {
         }
         let selector = (!names.is_empty())
             .then(|| Box::new(Selector { values: key::selection(asked.headers(), &names), names }));
-        Ok(Terms { limits, selector })
+        Ok(Terms { limits, selector, tag: self.naming.tag(asked.uri()) })
     }
 
     fn copy(
@@ -110,11 +116,12 @@ impl Http {
         body: (SharedBody, Option<&HeaderMap>),
         terms: Terms,
     ) -> Capture<Http> {
-        let Terms { limits, selector } = terms;
+        let Terms { limits, selector, tag } = terms;
         let (line, envelopes) = ((parts.status, parts.version), Some(&self.envelopes));
         let (payload, weight) =
             HttpAnswer::new(line, &parts.headers, body, limits.age, selector, envelopes);
-        let tags = parts.extensions.get::<Tags>().cloned().unwrap_or_default().0;
+        let mut tags = parts.extensions.get::<Tags>().cloned().unwrap_or_default().0;
+        tags.extend(tag);
         Capture { payload, weight, limits, tags }
     }
 }

@@ -19,6 +19,7 @@ mod protocol;
 mod refusal;
 mod resource;
 mod rules;
+mod target;
 mod write;
 
 use std::{fmt, sync::Arc};
@@ -62,7 +63,8 @@ impl Http {
     }
 
     /// Names a query parameter that is an id, so that `/user?id=7` and `/user?id=8` are two
-    /// resources. Otherwise they are variants of `/user`, and are invalidated together.
+    /// resources. The answer to `/user?id=7&id=8` then isn't cached. Without this, all three are
+    /// variants of `/user`, and are invalidated together.
     #[must_use]
     pub fn id_param(mut self, name: &str) -> Self {
         self.naming.id_params.push(name.to_owned());

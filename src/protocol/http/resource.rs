@@ -6,8 +6,10 @@ use http::Uri;
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
-use super::Http;
-use crate::{InvalidateError, protocol::Target, shield::Digest};
+use crate::shield::Digest;
+
+/// Each costs a copy of the URL and a change in the fleet's log, and repeated ids multiply.
+const MOST_SINGLED_OUT: usize = 64;
 
 type Alias = dyn Fn(&str) -> Option<String> + Send + Sync;
 
@@ -19,12 +21,11 @@ pub(super) struct Naming {
 
 impl Naming {
     pub(super) fn resource(&self, uri: &Uri) -> Digest {
-        let (path, mut ids) = (uri.path(), self.ids(uri));
+        let (path, ids) = (uri.path(), self.ids(uri));
         if ids.is_empty() && self.aliases.is_empty() && is_plainly_normal(path) {
             return Digest::of_resource(path.as_bytes());
         }
         let mut name = normal_path(segments(path));
-        ids.sort();
         for (place, (param, value)) in ids.into_iter().enumerate() {
             name.extend([if place == 0 { "?" } else { "&" }, &param, "=", &value]);
         }
@@ -40,9 +41,49 @@ impl Naming {
         Some(self.digest(normal_path(segments)))
     }
 
+    /// Whether an id has more than one value, as in `/users?id=7&id=8`.
+    pub(super) fn names_several(&self, uri: &Uri) -> bool {
+        self.ids(uri).windows(2).any(|pair| pair[0].0 == pair[1].0)
+    }
+
+    /// The tag on every answer for this path with ids in its query, if this has any.
+    pub(super) fn tag(&self, uri: &Uri) -> Option<Digest> {
+        let name = || normal_path(segments(uri.path())) + "?";
+        (!self.ids(uri).is_empty()).then(|| Digest::of_tag(&name()))
+    }
+
+    /// A URI for each resource of one that [names several](Self::names_several), unless they are
+    /// too many.
+    pub(super) fn single_out(&self, uri: &Uri) -> Option<Vec<Uri>> {
+        let ids = self.ids(uri);
+        let params: Vec<_> = ids.chunk_by(|a, b| a.0 == b.0).collect();
+        let count = params.iter().map(|values| values.len()).fold(1, usize::saturating_mul);
+        if count == 1 {
+            return Some(Vec::new());
+        }
+        if count > MOST_SINGLED_OUT {
+            return None;
+        }
+        let nth = |mut choice: usize| {
+            let mut query = form_urlencoded::Serializer::new(String::new());
+            for values in &params {
+                let (param, value) = &values[choice % values.len()];
+                query.append_pair(param, value);
+                choice /= values.len();
+            }
+            format!("{}?{}", uri.path(), query.finish()).parse().ok()
+        };
+        (0..count).map(nth).collect()
+    }
+
+    /// Sorted, and each once.
     fn ids<'a>(&self, uri: &'a Uri) -> Vec<(Cow<'a, str>, Cow<'a, str>)> {
         let query = uri.query().filter(|_| !self.id_params.is_empty()).unwrap_or_default();
-        form_urlencoded::parse(query.as_bytes()).filter(|(param, _)| self.is_id(param)).collect()
+        let pairs = form_urlencoded::parse(query.as_bytes());
+        let mut ids: Vec<_> = pairs.filter(|(param, _)| self.is_id(param)).collect();
+        ids.sort();
+        ids.dedup();
+        ids
     }
 
     pub(super) fn is_id(&self, param: &str) -> bool {
@@ -107,50 +148,6 @@ pub(super) fn parse(text: &[u8]) -> Option<Uri> {
 
     let uri: Uri = percent_encode(text, NOT_IN_A_URI).to_string().parse().ok()?;
     (uri.scheme().is_some() || text.starts_with(b"/")).then_some(uri)
-}
-
-/// `{id}` or `{*rest}`, as in a route or a forgotten `format!`.
-fn is_placeholder(segment: &str) -> bool {
-    let name = segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
-    name.is_some_and(|name| name.chars().all(|it| it.is_ascii_alphabetic() || "_*".contains(it)))
-}
-
-fn bad_target(text: &str) -> InvalidateError {
-    // The query may hold a credential.
-    let target = text.split('?').next().unwrap_or_default().to_owned();
-    InvalidateError::BadTarget { target, expected: "a path that starts with `/`, or a whole URL" }
-}
-
-impl Target<Http> for &Uri {
-    fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
-        if !self.path().starts_with('/') {
-            return Err(bad_target(&self.to_string()));
-        }
-        Ok(http.naming.resource(self))
-    }
-}
-
-impl Target<Http> for &str {
-    fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
-        let uri = parse(self.as_bytes()).ok_or_else(|| bad_target(self))?;
-        // No error, since a real name may look like this too.
-        if uri.path().split('/').any(is_placeholder) {
-            tracing::warn!("a target looks like a route's pattern, but names only that one path");
-        }
-        Target::<Http>::name_in(&uri, http)
-    }
-}
-
-impl Target<Http> for &String {
-    fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
-        self.as_str().name_in(http)
-    }
-}
-
-impl Target<Http> for String {
-    fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
-        self.as_str().name_in(http)
-    }
 }
 
 #[cfg(test)]

@@ -21,22 +21,30 @@ impl Http {
             response.filter(|(status, _)| matches!(status.as_u16(), 200..=299 | 302 | 303));
         let location = success.and_then(|(_, headers)| same_origin_location(asked, headers));
 
+        let named = || [asked.uri()].into_iter().chain(&location);
+        let (mut singles, mut tags) = (Vec::new(), Vec::new());
+        for uri in named() {
+            match self.naming.single_out(uri) {
+                Some(few) => singles.extend(few),
+                None => tags.extend(self.naming.tag(uri).map(Subject::Tag)),
+            }
+        }
+        let targets = || named().chain(&singles);
+
         // After a failure nobody knows whether it committed, and an id too many does no harm.
         if method != Method::DELETE {
-            for uri in [asked.uri()].into_iter().chain(&location) {
-                let mut read = asked.clone();
-                (*read.method_mut(), *read.uri_mut()) = (Method::GET, uri.clone());
+            let mut read = asked.clone();
+            *read.method_mut() = Method::GET;
+            for uri in targets() {
+                *read.uri_mut() = uri.clone();
                 effect(Effect::Exists(Head::of(&read)));
             }
         }
 
         let has_parent = matches!(*method, Method::PUT | Method::PATCH | Method::DELETE);
-        let covered = [
-            Some(self.naming.resource(asked.uri())),
-            has_parent.then(|| self.naming.parent(asked.uri())).flatten(),
-            location.map(|uri| self.naming.resource(&uri)),
-        ];
-        for subject in covered.into_iter().flatten().map(Subject::Resource) {
+        let parent = has_parent.then(|| self.naming.parent(asked.uri())).flatten();
+        let covered = targets().map(|uri| self.naming.resource(uri)).chain(parent);
+        for subject in covered.map(Subject::Resource).chain(tags) {
             match self.rules.on_write {
                 OnWrite::Invalidate => effect(Effect::Invalidate(subject)),
                 OnWrite::Expire => effect(Effect::Expire(subject)),
