@@ -14,6 +14,6 @@ pub mod peers;
 pub mod workload;
 
 pub use harness::{
-    Calls, Contender, Goal, Group, Lane, Nanos, Race, Table, Threads, Timings, block_on,
+    Calls, Contender, Core, Goal, Group, Lane, Nanos, Race, Table, Threads, Timings, block_on,
     run_groups, setting,
 };

@@ -11,7 +11,7 @@ use std::{
 
 use axum::{body::Body, extract::Request, response::Response};
 use shield_benches::{
-    Calls, Contender, Nanos, Race, Table, Threads, block_on, run_groups,
+    Calls, Contender, Core, Nanos, Race, Table, Threads, block_on, run_groups,
     workload::{Ask, TTL, UNSEEN, Workload, ask_each, call, forever},
 };
 use tower::{Layer, service_fn};
@@ -139,7 +139,7 @@ fn gate() {
     table.print();
 }
 
-/// Hits on one thread, while the other does nothing but write.
+/// Hits on one core, while the other does nothing but write.
 fn beside() {
     let work = Workload::zipf(KEYS);
     let known = KnownIds::<u64>::new(1_000_000);
@@ -159,12 +159,19 @@ fn beside() {
         let (stop, mut operations) = (AtomicBool::new(false), 0);
         let before = calls.count();
         let timings = thread::scope(|scope| {
-            scope.spawn(|| (0..).take_while(|_| !stop.load(Ordering::Relaxed)).for_each(chore));
-            let mut race = Race::new();
-            race.enter(work.replay(name, ask.clone()).checked(|_, more| operations += more));
-            let timings = race.run(Threads::One);
+            scope.spawn(|| {
+                Core::Second.hold_this_thread();
+                (0..).take_while(|_| !stop.load(Ordering::Relaxed)).for_each(chore);
+            });
+            let reader = scope.spawn(|| {
+                Core::First.hold_this_thread();
+                let mut race = Race::new();
+                race.enter(work.replay(name, ask.clone()).checked(|_, more| operations += more));
+                race.run(Threads::One)
+            });
+            let timings = reader.join();
             stop.store(true, Ordering::Relaxed);
-            timings
+            timings.expect("the hits panicked")
         });
         if let Some(time) = timings.of(name) {
             let missed = 100.0 * (calls.count() - before) as f64 / operations as f64;

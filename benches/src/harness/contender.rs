@@ -10,7 +10,7 @@ use std::{
 
 use tokio::runtime::{Builder, Runtime};
 
-use super::{Calls, Nanos};
+use super::{Calls, Core, Nanos};
 
 /// A batch grows until it takes this long, so that reading the clock after it costs nothing.
 const BATCH_TIME: Duration = Duration::from_micros(200);
@@ -121,14 +121,21 @@ impl<'a> Contender<'a> {
     }
 
     /// The time that one thread takes for one operation.
-    pub(super) fn round(&mut self, threads: Threads, length: Duration) -> Nanos {
+    pub(super) fn round(&mut self, round: usize, threads: Threads, length: Duration) -> Nanos {
         let start = &Barrier::new(threads as usize);
         let runner = &self.runner;
         let laps: Vec<Lap> = thread::scope(|scope| {
             let lanes = self.next_turn.into_iter().take(threads as usize).enumerate();
-            let running: Vec<_> = lanes
-                .map(|(lane, turn)| scope.spawn(move || runner(Lane(lane), turn, start, length)))
-                .collect();
+            let run = move |lane, turn| {
+                // Left to Linux, new threads take the cores in turn, and with an even number of
+                // contenders each would have the same one in every round.
+                if threads == Threads::One {
+                    Core::for_round(round).hold_this_thread();
+                }
+                runner(Lane(lane), turn, start, length)
+            };
+            let running: Vec<_> =
+                lanes.map(|(lane, turn)| scope.spawn(move || run(lane, turn))).collect();
             running.into_iter().map(|lane| lane.join().expect("the operation panicked")).collect()
         });
         for (turn, lap) in self.next_turn.iter_mut().zip(&laps) {

@@ -21,7 +21,11 @@ impl Goal {
             Self::AtLeast(bound) => (format!("≥ {bound}{unit}"), figure >= bound),
             Self::AtMost(bound) => (format!("≤ {bound}{unit}"), figure <= bound),
         };
-        let digits = if figure.abs() < 20.0 { 2 } else { 0 };
+        let digits = match figure.abs() {
+            ..20.0 => 2,
+            20.0..100.0 => 1,
+            _ => 0,
+        };
         let verdict = if is_met { "met" } else { "**missed**" };
         let row = [what.into(), target, format!("{figure:.digits$}{unit}"), verdict.into()];
         VERDICTS.lock().expect("no panic under the lock").push(row);

@@ -1,5 +1,6 @@
 mod calls;
 mod contender;
+mod cores;
 mod goal;
 mod groups;
 mod race;
@@ -12,6 +13,7 @@ use tokio::runtime::Runtime;
 pub use self::{
     calls::Calls,
     contender::{Contender, Lane, Threads},
+    cores::Core,
     goal::Goal,
     groups::{Group, run_groups},
     race::{Nanos, Race, Timings, setting},

@@ -111,11 +111,11 @@ impl<'a> Race<'a> {
     /// Runs one round to warm up, and then those that count.
     pub fn run(&mut self, threads: Threads) -> Timings {
         let length = Duration::from_millis(setting("ROUND_MS", ROUND_MS));
-        let mut round = || -> Vec<Nanos> {
-            self.contenders.iter_mut().map(|contender| contender.round(threads, length)).collect()
+        let mut round = |number| -> Vec<Nanos> {
+            self.contenders.iter_mut().map(|it| it.round(number, threads, length)).collect()
         };
-        round();
-        let rounds: Vec<_> = (0..setting("ROUNDS", ROUNDS)).map(|_| round()).collect();
+        round(0);
+        let rounds: Vec<_> = (0..setting("ROUNDS", ROUNDS)).map(round).collect();
         let typical = |(place, contender): (usize, &Contender)| {
             (contender.name.clone(), Nanos::typical(rounds.iter().map(|round| round[place])))
         };

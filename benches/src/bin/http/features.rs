@@ -1,6 +1,7 @@
 //! What each feature adds to a hit, and the requests that are refused or passed by.
 
 use axum::body::Body;
+use http::{HeaderValue, header::CACHE_STATUS};
 use shield_benches::{
     Calls, Goal, Race,
     workload::{OURS, TTL, UNSEEN, Workload},
@@ -20,8 +21,8 @@ use crate::{
 const GATED: &str = "hit, behind a gate";
 const REFUSED: &str = "missing id, refused by the gate";
 
-fn user_id(head: Head<'_>) -> Option<u64> {
-    head.uri().path().strip_prefix("/users/")?.parse().ok()
+fn user_id(request: Head<'_>) -> Option<u64> {
+    request.path_param("/users/{id}")?.parse().ok()
 }
 
 pub fn features() {
@@ -91,6 +92,12 @@ pub fn bypass() {
     };
     enter(OURS, |preset| preset);
     enter("with a rate limit and its breaker", |preset| preset.rate_limit(u32::MAX, TTL));
+    let annotating = constant.map_response(|mut response| {
+        let status = const { HeaderValue::from_static("shield; fwd=bypass; detail=authorization") };
+        response.headers_mut().append(CACHE_STATUS, status);
+        response
+    });
+    race.enter(work.replay("floor: only add `Cache-Status`", client.asking(annotating)));
     race.enter(work.replay(CONSTANT, client.asking(constant)));
     let [(_, one), _] = costs("A request with credentials, which bypasses", race);
     Goal::AtMost(100.0).judge("Bypass: time added", one.of(OURS).map(|added| added.0), " ns");

@@ -1,14 +1,20 @@
 //! The shield and its HTTP peers, round a bare service and in an axum router.
 
-use axum::{Router, body::Body};
+use std::future::ready;
+
+use axum::{Router, body::Body, extract::Request};
 use bytes::Bytes;
+use http::{
+    HeaderValue, Response,
+    header::{AGE, CACHE_STATUS},
+};
 use http_body_util::Full;
 use shield_benches::{
     Calls, Race,
     peers::{self, AXUM_RESPONSE_CACHE, HAND_WRITTEN, HITBOX, Keep, TOWER_HTTP_CACHE},
-    workload::{OURS, TTL, Workload},
+    workload::{OURS, TTL, Workload, forever},
 };
-use tower::Layer;
+use tower::{Layer, service_fn};
 use tower_shield::{Http, ShieldLayer};
 
 use crate::traffic::{Client, Origin, Shape};
@@ -51,12 +57,31 @@ pub fn bare_hits(work: &Workload, shape: Shape) -> Race<'_> {
     race
 }
 
+/// A response with the shield's two headers and a body of its own, found with no key and no check.
+pub fn enter_reference<'a>(race: &mut Race<'a>, work: &'a Workload, shape: Shape) {
+    let origin = Origin::counting(shape.body, &Calls::default());
+    let (mut head, _) = origin.respond::<Bytes>().into_parts();
+    head.headers.insert(AGE, HeaderValue::from_static("0"));
+    head.headers.insert(CACHE_STATUS, HeaderValue::from_static("shield; hit"));
+    let bodies = (0..shape.keys).map(|_| origin.respond::<Bytes>().into_body());
+    let (head, bodies) = forever((head, bodies.collect::<Vec<_>>()));
+    let copy = service_fn(move |request: Request| {
+        let id = request.uri().path().strip_prefix("/users/").and_then(|id| id.parse().ok());
+        let stored = id.and_then(|id: usize| bodies.get(id));
+        let respond = |body: &Bytes| Response::from_parts(head.clone(), Full::new(body.clone()));
+        ready(stored.map(respond).ok_or("no such user"))
+    });
+    let name = "reference: clone such a response from an array";
+    race.enter(work.replay(name, Client::new(shape).asking(copy)));
+}
+
 pub fn routed_hits<'a>(work: &'a Workload, shape: Shape, peers: &[(&str, Wrap)]) -> Race<'a> {
     let client = Client::new(shape);
     let mut race = Race::new();
     let mut enter = |name: &str, wrap: &dyn Fn(Router) -> Router| {
         let calls = Calls::default();
-        let app = finished(wrap(Origin::counting(shape.body, &calls).router()));
+        let origin = Origin::counting(shape.body, &calls).router_adding(shape.response_headers);
+        let app = finished(wrap(origin));
         race.enter(work.hits(name, &calls, client.asking(app)));
     };
     enter(OURS, &|app| app.layer(preset(work, shape)));

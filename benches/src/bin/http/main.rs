@@ -17,7 +17,7 @@ use tower_shield::{Http, Shield, ShieldLayer};
 
 use crate::{
     field::{CONSTANT, PEERS, bare_hits, finished, routed_hits},
-    traffic::{BROWSER, Client, Origin, Shape, USUAL},
+    traffic::{BROWSER, CACHE_AWARE, Client, Origin, Shape, USUAL},
 };
 
 fn main() -> ExitCode {
@@ -47,8 +47,9 @@ fn costs(title: &str, mut race: Race<'_>) -> [(Threads, Timings); 2] {
 
 fn hit() {
     let work = Workload::zipf(USUAL.keys);
-    for (threads, costs) in costs("HTTP hit, 1 KiB, round a bare service", bare_hits(&work, USUAL))
-    {
+    let mut race = bare_hits(&work, USUAL);
+    field::enter_reference(&mut race, &work, USUAL);
+    for (threads, costs) in costs("HTTP hit, 1 KiB, round a bare service", race) {
         let what = format!("HTTP hit: cost against {AXUM_RESPONSE_CACHE}, {threads}");
         Goal::AtMost(0.5).judge(what, costs.ratio(OURS, AXUM_RESPONSE_CACHE), "x");
     }
@@ -107,6 +108,7 @@ fn wide() {
         ("10 KiB bodies", Shape { body: 10 * 1024, ..USUAL }),
         ("100 keys of 1 MiB", Shape { keys: 100, body: MIB as usize, ..USUAL }),
         ("a browser's 20 headers", Shape { headers: BROWSER, ..USUAL }),
+        ("6 response headers", Shape { response_headers: CACHE_AWARE, ..USUAL }),
         ("200 B URLs", Shape { query: 200, ..USUAL }),
         ("2,000 B URLs", Shape { query: 2000, ..USUAL }),
     ];

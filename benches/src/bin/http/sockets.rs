@@ -1,10 +1,10 @@
-//! Hits over loopback: `wrk` on one thread, against a server on one thread.
+//! Hits over loopback: `wrk` on one thread, against a server on one thread, each with a core.
 
-use std::{net::SocketAddr, process::Command};
+use std::{net::SocketAddr, process::Command, thread};
 
 use axum::Router;
 use shield_benches::{
-    Calls, Goal, Nanos, Race, Table,
+    Calls, Core, Goal, Nanos, Race, Table,
     peers::Keep,
     workload::{OURS, TTL},
 };
@@ -20,8 +20,9 @@ use crate::{
 const ROUNDS: usize = 25;
 
 pub fn sockets() {
-    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let runtime = runtime.expect("a runtime");
+    let mut runtime = Builder::new_multi_thread();
+    runtime.worker_threads(1).on_thread_start(|| Core::First.hold_this_thread()).enable_all();
+    let runtime = runtime.build().expect("a runtime");
     let serve = |app: Router| {
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).expect("a free port");
         let address = listener.local_addr().expect("a bound port");
@@ -61,10 +62,14 @@ pub fn sockets() {
     table.print();
 }
 
-/// The server's time for each request.
+/// The time for each request, which the busier of the two ends sets.
 fn wrk(address: SocketAddr) -> Nanos {
     let url = format!("http://{address}/users/42");
-    let output = Command::new("wrk").args(["-t1", "-c64", "-d1s", &url]).output();
+    let run = move || {
+        Core::Second.hold_this_thread();
+        Command::new("wrk").args(["-t1", "-c64", "-d1s", &url]).output()
+    };
+    let output = thread::spawn(run).join().expect("a thread");
     let output = output.expect("this benchmark needs `wrk` on the PATH");
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");

@@ -4,7 +4,10 @@ use std::{convert::Infallible, fmt::Write, hint::black_box, pin::pin};
 
 use axum::{Router, body::Body, extract::Request, response::Response, routing::get};
 use bytes::{Buf, Bytes, BytesMut};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header::CONTENT_TYPE};
+use http::{
+    HeaderMap, HeaderName, HeaderValue, StatusCode, Uri,
+    header::{CONTENT_TYPE, ETAG},
+};
 use http_body_util::BodyExt;
 use shield_benches::{
     Calls,
@@ -49,6 +52,14 @@ pub const BROWSER: Headers = &[
     ("x-request-id", "6f1c2f0e-8a55-4c5b-9d3e-2b7a1f4e9c10"),
 ];
 
+/// What a handler that knows of caches adds to its content type, beside an `ETag`.
+pub const CACHE_AWARE: Headers = &[
+    ("cache-control", "public, max-age=3600"),
+    ("vary", "accept-encoding"),
+    ("content-language", "en"),
+    ("x-content-type-options", "nosniff"),
+];
+
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub keys: u64,
@@ -56,9 +67,12 @@ pub struct Shape {
     pub headers: Headers,
     /// The length of the query, roughly.
     pub query: usize,
+    /// With any, the origin also gives each answer an `ETag` of its own.
+    pub response_headers: Headers,
 }
 
-pub const USUAL: Shape = Shape { keys: 10_000, body: 1024, headers: API_CLIENT, query: 0 };
+pub const USUAL: Shape =
+    Shape { keys: 10_000, body: 1024, headers: API_CLIENT, query: 0, response_headers: &[] };
 
 /// Parses each URI from a buffer that it has just written, as a server does. Taken from a table,
 /// they would add the table's own cache misses to each contender's cost.
@@ -185,5 +199,19 @@ impl Origin {
 
     pub fn router(self) -> Router {
         Router::new().route("/users/{id}", get(move || async move { self.respond::<Body>() }))
+    }
+
+    pub fn router_adding(self, headers: Headers) -> Router {
+        if headers.is_empty() {
+            return self.router();
+        }
+        let handler = move || async move {
+            let mut response = self.respond::<Body>();
+            for &(name, value) in headers {
+                response.headers_mut().insert(name, HeaderValue::from_static(value));
+            }
+            ([(ETAG, format!("\"{:016x}\"", fastrand::u64(..)))], response)
+        };
+        Router::new().route("/users/{id}", get(handler))
     }
 }
