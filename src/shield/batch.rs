@@ -45,7 +45,7 @@ impl<P: Protocol> Shield<P> {
         self.batch().announce(id).invalidate(target).apply().await
     }
 
-    /// Invalidates everything.
+    /// Invalidates everything. Each answer keeps its memory until it is replaced or evicted.
     pub async fn clear(&self) -> Result<(), InvalidateError> {
         self.batch().clear().apply().await
     }

@@ -26,7 +26,7 @@ pub struct Stats {
     pub origin_latency: Latency,
     /// Keys that are being loaded now.
     pub loads_open: usize,
-    /// Answers in memory.
+    /// Answers in memory. Expired and invalidated ones count until they are replaced or evicted.
     pub entries: usize,
     /// Bytes charged to the budget of found answers.
     pub found_bytes: u64,
