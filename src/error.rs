@@ -45,6 +45,8 @@ pub enum ErrorKind {
     Absent,
     /// The gate's validator refused the request (400).
     Malformed,
+    /// An HTTP write names more resources than the shield will invalidate for one request (414).
+    TooManyIds,
     /// The origin is at its rate or its cap on concurrency (429).
     OverLimit,
     /// The circuit breaker is open (503).
@@ -60,6 +62,7 @@ impl ErrorKind {
             Self::Lost => "the shared load ended without an answer",
             Self::Absent => "not found",
             Self::Malformed => "the id is malformed",
+            Self::TooManyIds => "the URL names too many ids for one write; send fewer at a time",
             Self::OverLimit => "the origin is at its limit; try again shortly",
             Self::BreakerOpen => "the origin is failing; try again shortly",
             Self::DeadlineExceeded => "the deadline passed",

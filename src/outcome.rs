@@ -18,7 +18,7 @@ pub enum Outcome {
     Fallback,
     /// Turned away by the gate.
     Gated,
-    /// Turned away by the limit, the breaker or its own deadline.
+    /// Turned away by the limit, the breaker or its own deadline, or as a write to too many ids.
     Refused,
     /// Passed to the origin as a write.
     Write,

@@ -71,6 +71,12 @@ pub trait Protocol: Sized + Send + Sync + 'static {
     #[doc(hidden)]
     fn resource(&self, asked: &Self::Asked) -> Digest;
 
+    /// Why a write must not reach the origin: the shield couldn't follow what it changes.
+    #[doc(hidden)]
+    fn objection(&self, _write: Self::Head<'_>) -> Option<ErrorKind> {
+        None
+    }
+
     #[doc(hidden)]
     fn from_fallback(fallback: Self::Fallback) -> Self::Answer;
 

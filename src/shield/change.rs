@@ -48,7 +48,7 @@ pub enum Change {
 pub enum InvalidateError {
     /// The target names no resource, so nothing was done for it.
     BadTarget {
-        /// The target as it was given.
+        /// The target, less any query, which may hold a credential.
         target: String,
         /// What a target looks like.
         expected: &'static str,

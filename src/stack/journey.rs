@@ -14,7 +14,7 @@ use super::{
     ShieldService, Stack,
     call::Inner,
     exchange::exchange,
-    relay::{Relay, Report, Sender},
+    relay::{Relay, Report, Sender, Witness},
     run_from,
     trip::Trip,
 };
@@ -55,6 +55,12 @@ where
     P: Accepts<Req> + Returns<S::Response, S::Error>,
 {
     let ShieldService { stack, inner } = service;
+    if intent == Intent::Write
+        && let Some(kind) = stack.shield.protocol().objection(P::head(&held))
+    {
+        Witness::counted(stack.shield.hub(), Outcome::Refused).testify();
+        return stack.shield.protocol().refuse(Error::new(kind), Some(Note::of(Outcome::Refused)));
+    }
     let Departure { stub, stages, mut own } = depart(&stack, inner, held, intent, screening);
     let reply = match stub.deadline {
         None => stages.await,

@@ -20,7 +20,7 @@ async fn a_write_to_several_ids_reaches_the_copies_of_other_nodes_and_of_redis()
     let with_ids = |redis| Shield::builder(Http::new().id_param("id")).redis(redis).build();
     let (_server, origin, [writer, reader]) = fleet_with(with_ids, |preset| preset).await;
     reader.get("/rows?id=1").await;
-    for count in [2, 65] {
+    for count in [2, 1000] {
         assert_ne!(writer.get("/rows?id=1").await.served.outcome, Outcome::Loaded, "Redis has it");
         let version = origin.write("/rows");
         let ids: Vec<_> = (0..count).map(|id| format!("id={id}")).collect();

@@ -160,8 +160,9 @@ async fn an_id_that_is_repeated_hides_no_answer_from_invalidation() {
     for several in answers {
         assert_eq!(several.header("cache-status"), "shield; fwd=miss; detail=several-ids");
     }
-    let error = app.shield.invalidate("/u?id=7&id=8").await.unwrap_err();
-    assert_eq!(error.to_string(), r#"can't invalidate "/u": expected one value for each id"#);
+    let error = app.shield.invalidate("https://ann:secret@a.test/u?id=7&id=8").await.unwrap_err();
+    let expected = r#"can't invalidate "/u": expected one value for each id in its query"#;
+    assert_eq!(error.to_string(), expected);
 }
 
 #[cfg(feature = "axum")]

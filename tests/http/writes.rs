@@ -10,10 +10,11 @@ use std::{
 
 use axum::{Router, response::AppendHeaders, routing::get};
 use tokio::time::{sleep, timeout};
-use tower_shield::{Http, KnownIds, OnWrite, Shield, ShieldLayer};
+use tower_shield::{Head, Http, KnownIds, OnWrite, Outcome, Shield, ShieldLayer};
 
 use crate::support::*;
 
+const REFUSED: &str = "shield; detail=refused";
 const URIS: [&str; 5] = ["/users/7", "/users", "/users?page=2", "/users/8", "/"];
 
 /// Answers each write with the status and `Location` that it asks for. Users 7 and 8 are known.
@@ -62,15 +63,50 @@ async fn a_write_to_several_ids_covers_each_resource_that_they_name() {
     assert_eq!(app.dropped_by(&uris, write).await, uris[..2]);
 }
 
+fn repeated(name: &str, count: usize) -> String {
+    (0..count).map(|id| format!("{name}={id}&")).collect()
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_write_to_very_many_ids_covers_every_id_on_its_path() {
-    let app = App::counting(&Shield::builder(Http::new().id_param("id")).build());
-    let uris = ["/u?id=0", "/u?id=63", "/u?id=64", "/%75/?id=9999", "/u", "/v?id=0"];
-    for (count, covered) in [(64, 2), (65, 4), (5000, 4)] {
-        let ids: Vec<_> = (0..count).map(|id| format!("id={id}")).collect();
-        let many = format!("/u?{}", ids.join("&"));
-        assert_eq!(app.dropped_by(&uris, app.call("POST", &many, &[])).await, uris[..covered]);
+async fn a_write_to_thousands_of_ids_covers_their_aliases_and_no_other_id() {
+    let alias = |name: &str| Some(format!("/users/{}", name.strip_prefix("/users?id=")?));
+    let app = App::counting(&Shield::builder(Http::new().id_param("id").alias(alias)).build());
+    let uris = ["/users/0", "/users?id=64", "/users/4095", "/users/4096", "/users?id=4096"];
+    let many = format!("/users?{}", repeated("id", 4096));
+    assert_eq!(app.dropped_by(&uris, app.call("DELETE", &many, &[])).await, uris[..3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_id_of_a_write_is_told_to_the_gate_with_the_rest_of_its_url() {
+    let known = KnownIds::<String>::new(1000).seed(1);
+    known.load([String::new()]);
+    let id = |it: Head<'_>| {
+        Some([it.uri().host()?, &it.query_param("org")?, &it.query_param("id")?].join(" "))
+    };
+    let shield = Shield::builder(Http::new().id_param("id")).build();
+    let app = App::on(&shield, |layer| layer.gate(&known, id), |_, _| ());
+    app.call("PUT", &format!("http://a.test/u?org=a&{}", repeated("id", 100)), &[]).await;
+    for (query, expected) in [("org=a&id=99", 200), ("org=a&id=100", 404), ("org=b&id=99", 404)] {
+        assert_eq!(app.get(&format!("http://a.test/u?{query}")).await.status, expected, "{query}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_to_too_many_ids_is_refused_before_the_origin() {
+    let app = App::counting(&Shield::builder(Http::new().id_param("id").id_param("org")).build());
+    let too_many = [
+        repeated("id", 4097),
+        repeated("id", 65) + &repeated("org", 64),
+        repeated("id", 1024) + &"x".repeat(1024),
+    ];
+    for query in &too_many {
+        let got = app.call("DELETE", &format!("/u?{query}"), &[]).await;
+        assert_eq!((got.status, got.header("cache-status")), (status(414), REFUSED.into()));
+        assert_eq!(got.body, "the URL names too many ids for one write; send fewer at a time");
+    }
+    let requests = app.shield.stats().requests;
+    assert_eq!((requests.count(Outcome::Refused), requests.total(), app.origin.calls()), (3, 3, 0));
+    assert_eq!(app.get(&format!("/u?{}", too_many[0])).await.status, 200, "a read passes");
 }
 
 #[tokio::test(start_paused = true)]

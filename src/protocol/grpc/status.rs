@@ -62,7 +62,7 @@ pub(super) fn response_headers() -> HeaderMap {
 pub(super) fn refusal(error: &Error, note: Option<Note>) -> Response {
     let code = match error.kind() {
         ErrorKind::Absent => Code::NotFound,
-        ErrorKind::Malformed => Code::InvalidArgument,
+        ErrorKind::Malformed | ErrorKind::TooManyIds => Code::InvalidArgument,
         ErrorKind::OverLimit => Code::ResourceExhausted,
         ErrorKind::BreakerOpen | ErrorKind::Origin | ErrorKind::Lost => Code::Unavailable,
         ErrorKind::DeadlineExceeded => Code::DeadlineExceeded,

@@ -3,14 +3,15 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Request, Response, StatusCode, header, response::Parts};
 
-use super::{Http, HttpAnswer, envelope::Selector, freshness, headers::list, key};
+use super::{
+    Http, HttpAnswer, envelope::Selector, freshness, headers::list, key, several_ids::SeveralIds,
+};
 use crate::{
     Error, ErrorKind,
     protocol::{
         Body, Capture, Captured, Class, Limits, SharedBody, Tags, Unkept, Verdict,
         buffer::{Buffered, buffer},
     },
-    shield::Digest,
 };
 
 fn class_of(status: StatusCode) -> Class {
@@ -46,7 +47,6 @@ fn content_length(headers: &HeaderMap) -> Option<u64> {
 struct Terms {
     limits: Limits,
     selector: Option<Box<Selector>>,
-    tag: Option<Digest>,
 }
 
 impl Http {
@@ -90,7 +90,7 @@ impl Http {
             return Err(Unkept::Status);
         }
         // An entry belongs to one resource, so a change to any other would leave it standing.
-        if self.naming.names_several(asked.uri()) {
+        if SeveralIds::of(asked.uri(), &self.naming).is_some() {
             return Err(Unkept::SeveralIds);
         }
         let limits = freshness::limits(&parts.headers)?;
@@ -107,7 +107,7 @@ impl Http {
         }
         let selector = (!names.is_empty())
             .then(|| Box::new(Selector { values: key::selection(asked.headers(), &names), names }));
-        Ok(Terms { limits, selector, tag: self.naming.tag(asked.uri()) })
+        Ok(Terms { limits, selector })
     }
 
     fn copy(
@@ -116,12 +116,11 @@ impl Http {
         body: (SharedBody, Option<&HeaderMap>),
         terms: Terms,
     ) -> Capture<Http> {
-        let Terms { limits, selector, tag } = terms;
+        let Terms { limits, selector } = terms;
         let (line, envelopes) = ((parts.status, parts.version), Some(&self.envelopes));
         let (payload, weight) =
             HttpAnswer::new(line, &parts.headers, body, limits.age, selector, envelopes);
-        let mut tags = parts.extensions.get::<Tags>().cloned().unwrap_or_default().0;
-        tags.extend(tag);
+        let tags = parts.extensions.get::<Tags>().cloned().unwrap_or_default().0;
         Capture { payload, weight, limits, tags }
     }
 }

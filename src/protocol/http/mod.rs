@@ -19,6 +19,7 @@ mod protocol;
 mod refusal;
 mod resource;
 mod rules;
+mod several_ids;
 mod target;
 mod write;
 

@@ -78,6 +78,10 @@ impl Protocol for Http {
         self.naming.resource(asked.uri())
     }
 
+    fn objection(&self, write: Head<'_>) -> Option<ErrorKind> {
+        self.objection_to_write(write.uri())
+    }
+
     fn from_fallback(response: Response<Bytes>) -> HttpAnswer {
         let (parts, body) = response.into_parts();
         let line = (parts.status, parts.version);

@@ -18,6 +18,7 @@ pub(super) fn response<B: http_body::Body>(error: &Error, note: Option<Note>) ->
     let status = match error.kind() {
         ErrorKind::Absent => StatusCode::NOT_FOUND,
         ErrorKind::Malformed => StatusCode::BAD_REQUEST,
+        ErrorKind::TooManyIds => StatusCode::URI_TOO_LONG,
         ErrorKind::OverLimit => StatusCode::TOO_MANY_REQUESTS,
         ErrorKind::BreakerOpen => StatusCode::SERVICE_UNAVAILABLE,
         ErrorKind::Origin | ErrorKind::Lost => StatusCode::BAD_GATEWAY,

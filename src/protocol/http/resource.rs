@@ -2,14 +2,11 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use http::Uri;
+use http::{Uri, uri::Builder};
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
 use crate::shield::Digest;
-
-/// Each costs a copy of the URL and a change in the fleet's log, and repeated ids multiply.
-const MOST_SINGLED_OUT: usize = 64;
 
 type Alias = dyn Fn(&str) -> Option<String> + Send + Sync;
 
@@ -39,41 +36,6 @@ impl Naming {
             segments.pop()?;
         }
         Some(self.digest(normal_path(segments)))
-    }
-
-    /// Whether an id has more than one value, as in `/users?id=7&id=8`.
-    pub(super) fn names_several(&self, uri: &Uri) -> bool {
-        self.ids(uri).windows(2).any(|pair| pair[0].0 == pair[1].0)
-    }
-
-    /// The tag on every answer for this path with ids in its query, if this has any.
-    pub(super) fn tag(&self, uri: &Uri) -> Option<Digest> {
-        let name = || normal_path(segments(uri.path())) + "?";
-        (!self.ids(uri).is_empty()).then(|| Digest::of_tag(&name()))
-    }
-
-    /// A URI for each resource of one that [names several](Self::names_several), unless they are
-    /// too many.
-    pub(super) fn single_out(&self, uri: &Uri) -> Option<Vec<Uri>> {
-        let ids = self.ids(uri);
-        let params: Vec<_> = ids.chunk_by(|a, b| a.0 == b.0).collect();
-        let count = params.iter().map(|values| values.len()).fold(1, usize::saturating_mul);
-        if count == 1 {
-            return Some(Vec::new());
-        }
-        if count > MOST_SINGLED_OUT {
-            return None;
-        }
-        let nth = |mut choice: usize| {
-            let mut query = form_urlencoded::Serializer::new(String::new());
-            for values in &params {
-                let (param, value) = &values[choice % values.len()];
-                query.append_pair(param, value);
-                choice /= values.len();
-            }
-            format!("{}?{}", uri.path(), query.finish()).parse().ok()
-        };
-        (0..count).map(nth).collect()
     }
 
     /// Sorted, and each once.
@@ -121,15 +83,19 @@ fn resolve<T: AsRef<str>>(segments: impl Iterator<Item = T>) -> Segments<T> {
     resolved
 }
 
+/// Another path and query on the same server.
+pub(super) fn retarget(uri: &Uri, path: &str, query: Option<&str>) -> Option<Uri> {
+    let target = [path].into_iter().chain(query).collect::<Vec<_>>().join("?");
+    Builder::from(uri.clone()).path_and_query(target).build().ok()
+}
+
 /// The URI that a client asks for when it follows this one.
 pub(super) fn without_dots(uri: Uri) -> Option<Uri> {
     let segments = uri.path().split('/');
     if !segments.clone().any(|segment| matches!(segment, "." | "..")) {
         return Some(uri);
     }
-    let mut target = normal_path(resolve(segments));
-    target.extend(uri.query().into_iter().flat_map(|query| ["?", query]));
-    target.parse().ok()
+    retarget(&uri, &normal_path(resolve(segments)), uri.query())
 }
 
 fn normal_path(segments: Segments<impl AsRef<str>>) -> String {

@@ -2,7 +2,7 @@
 
 use http::Uri;
 
-use super::{Http, resource::parse};
+use super::{Http, resource::parse, several_ids::SeveralIds};
 use crate::{InvalidateError, protocol::Target, shield::Digest};
 
 /// `{id}` or `{*rest}`, as in a route or a forgotten `format!`.
@@ -11,21 +11,20 @@ fn is_placeholder(segment: &str) -> bool {
     name.is_some_and(|name| name.chars().all(|it| it.is_ascii_alphabetic() || "_*".contains(it)))
 }
 
-const PATH_OR_URL: &str = "a path that starts with `/`, or a whole URL";
-
-fn bad_target(text: &str, expected: &'static str) -> InvalidateError {
+fn not_a_url(text: &str) -> InvalidateError {
     // The query may hold a credential.
     let target = text.split('?').next().unwrap_or_default().to_owned();
-    InvalidateError::BadTarget { target, expected }
+    InvalidateError::BadTarget { target, expected: "a path that starts with `/`, or a whole URL" }
 }
 
 impl Target<Http> for &Uri {
     fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
         if !self.path().starts_with('/') {
-            return Err(bad_target(&self.to_string(), PATH_OR_URL));
+            return Err(not_a_url(&self.to_string()));
         }
-        if http.naming.names_several(self) {
-            return Err(bad_target(&self.to_string(), "one value for each id"));
+        if SeveralIds::of(self, &http.naming).is_some() {
+            let expected = "one value for each id in its query";
+            return Err(InvalidateError::BadTarget { target: self.path().to_owned(), expected });
         }
         Ok(http.naming.resource(self))
     }
@@ -33,7 +32,7 @@ impl Target<Http> for &Uri {
 
 impl Target<Http> for &str {
     fn name_in(self, http: &Http) -> Result<Digest, InvalidateError> {
-        let uri = parse(self.as_bytes()).ok_or_else(|| bad_target(self, PATH_OR_URL))?;
+        let uri = parse(self.as_bytes()).ok_or_else(|| not_a_url(self))?;
         // No error, since a real name may look like this too.
         if uri.path().split('/').any(is_placeholder) {
             tracing::warn!("a target looks like a route's pattern, but names only that one path");

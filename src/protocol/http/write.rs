@@ -2,10 +2,14 @@
 
 use http::{HeaderMap, Method, Request, StatusCode, Uri, header::LOCATION};
 
-use super::{Head, Http, OnWrite, key, resource};
-use crate::{protocol::Effect, shield::Subject};
+use super::{Head, Http, OnWrite, key, resource, several_ids::SeveralIds};
+use crate::{ErrorKind, protocol::Effect, shield::Subject};
 
 impl Http {
+    pub(super) fn objection_to_write(&self, uri: &Uri) -> Option<ErrorKind> {
+        SeveralIds::of(uri, &self.naming)?.are_too_many().then_some(ErrorKind::TooManyIds)
+    }
+
     pub(super) fn write_effects(
         &self,
         asked: &Request<()>,
@@ -22,13 +26,11 @@ impl Http {
         let location = success.and_then(|(_, headers)| same_origin_location(asked, headers));
 
         let named = || [asked.uri()].into_iter().chain(&location);
-        let (mut singles, mut tags) = (Vec::new(), Vec::new());
-        for uri in named() {
-            match self.naming.single_out(uri) {
-                Some(few) => singles.extend(few),
-                None => tags.extend(self.naming.tag(uri).map(Subject::Tag)),
-            }
-        }
+        let singles: Vec<_> = named()
+            .filter_map(|uri| SeveralIds::of(uri, &self.naming))
+            .filter(|several| !several.are_too_many())
+            .flat_map(|several| several.single_out())
+            .collect();
         let targets = || named().chain(&singles);
 
         // After a failure nobody knows whether it committed, and an id too many does no harm.
@@ -44,7 +46,7 @@ impl Http {
         let has_parent = matches!(*method, Method::PUT | Method::PATCH | Method::DELETE);
         let parent = has_parent.then(|| self.naming.parent(asked.uri())).flatten();
         let covered = targets().map(|uri| self.naming.resource(uri)).chain(parent);
-        for subject in covered.map(Subject::Resource).chain(tags) {
+        for subject in covered.map(Subject::Resource) {
             match self.rules.on_write {
                 OnWrite::Invalidate => effect(Effect::Invalidate(subject)),
                 OnWrite::Expire => effect(Effect::Expire(subject)),
