@@ -1,6 +1,9 @@
 //! Invalidation after a write, however the write ends.
 
-use std::sync::Arc;
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use crate::{
     Shield, Standing,
@@ -46,17 +49,28 @@ impl<'a, P: Protocol, R> OpenWrite<'a, P, R> {
 
     fn changes(&mut self, response: Option<&R>) -> Vec<Change> {
         let Some(asked) = self.asked.take() else { return Vec::new() };
+        // The user's aliases and mappings run here, after the commit.
+        catch_unwind(AssertUnwindSafe(|| self.work_out(asked, response))).unwrap_or_else(|_| {
+            tracing::error!("a closure panicked over what a write changed, so all is invalidated");
+            vec![Change::Clear]
+        })
+    }
+
+    fn work_out(&self, asked: &P::Asked, response: Option<&R>) -> Vec<Change> {
         let readers: Vec<Arc<_>> =
             self.shield.core().id_readers.read().iter().filter_map(|it| it.upgrade()).collect();
-        let mut changes = Vec::new();
+        let (mut ids, mut changes) = (Vec::new(), Vec::new());
         (self.effects)(self.shield.protocol(), asked, response, &mut |effect| match effect {
             Effect::Invalidate(subject) => changes.push(Change::Invalidate(subject)),
             Effect::Expire(subject) => changes.push(Change::Expire(subject)),
-            Effect::Exists(head) => {
-                changes.extend(readers.iter().filter_map(|id| id(head)).map(Change::Announce));
-            }
+            // A closure that was written for one route's reads sees every route's writes.
+            Effect::Exists(head) => ids.extend(
+                readers.iter().filter_map(|id| catch_unwind(AssertUnwindSafe(|| id(head))).ok()?),
+            ),
         });
-        changes
+        ids.sort_unstable_by_key(|id| id.0);
+        ids.dedup();
+        ids.into_iter().map(Change::Announce).chain(changes).collect()
     }
 }
 

@@ -97,3 +97,23 @@ async fn an_id_in_the_query_is_judged_decoded() {
         assert_eq!(call("GET", &format!("/users?name={name}")).await.body, name);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_tells_the_gate_however_it_spells_its_resource() {
+    let alias = |name: &str| Some(name.strip_prefix("/v1")?.to_owned());
+    for (route, read) in [("/users/{id}", "/users/9"), ("/users/{id}/", "/users/9/")] {
+        for written in ["/users/9", "/users/9/", "//users/./9", "/x/../users/9//", "/v1/users/9"] {
+            for (target, location) in [(written, "/"), ("/new", &format!("http://a{written}"))] {
+                let shield = Shield::builder(Http::new().alias(alias)).build();
+                let known = KnownIds::<u64>::new(100).seed(1);
+                known.load([1]);
+                let id = move |it: Head<'_>| it.path_param(route)?.parse().ok();
+                let headers = [("location", location.to_owned())];
+                let app = App::on(&shield, |it| it.gate(&known, id), move |_, _| headers.clone());
+                assert_eq!(app.get(read).await.header("cache-status"), GATED);
+                app.call("PUT", target, &[]).await;
+                assert_eq!(app.get(read).await.status, 200, "{read} after {target} {location}");
+            }
+        }
+    }
+}

@@ -230,3 +230,23 @@ async fn a_write_tells_each_of_the_gates_on_a_shield() {
         assert_eq!(app.get(uri).await.status, 200, "{uri}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn another_routes_gate_that_panics_over_a_write_changes_nothing() {
+    let (shield, teams) = (Shield::http(), KnownIds::<u64>::new(100));
+    let team = |it: Head<'_>| it.path_param("/teams/{id}").expect("a team").parse().ok();
+    let _teams = ShieldLayer::new(&shield, TTL).gate(&teams, team);
+    let app = app(&shield);
+    let write = async { assert_eq!(app.call("PUT", "/users/7", &[]).await.status, 200) };
+    assert_eq!(app.dropped_by(&URIS, write).await, URIS[..3]);
+    app.call("PUT", "/users/9", &[]).await;
+    assert_eq!(app.get("/users/9").await.status, 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_alias_that_panics_after_a_commit_leaves_no_old_copy() {
+    let alias = |name: &str| Some(name.strip_prefix("/users/").expect("a user").to_owned());
+    let app = App::counting(&Shield::builder(Http::new().alias(alias)).build());
+    let write = async { assert_eq!(app.call("PUT", "/users/7", &[]).await.status, 200) };
+    assert_eq!(app.dropped_by(&["/users/7"], write).await, ["/users/7"]);
+}

@@ -45,7 +45,9 @@ impl<'a> Head<'a> {
 
     /// The decoded part of the full path that the last `{name}` or `{*name}` of an axum route
     /// stands for: `zoë` for `/users/zo%C3%AB` and `/users/{name}`. `None` if the path doesn't
-    /// match the route, or that part is empty or isn't UTF-8.
+    /// match the route, or that part is empty or isn't UTF-8. A route with `{{` matches nothing.
+    ///
+    /// It knows nothing of other routes that axum prefers, such as `/users/me`.
     pub fn path_param(&self, mut route: &str) -> Option<Cow<'a, str>> {
         let (mut param, mut path) = ("", self.uri.path());
         while let Some((literal, rest)) = route.split_once('{') {

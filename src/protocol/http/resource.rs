@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use crate::shield::Digest;
 
+type Ids<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
 type Alias = dyn Fn(&str) -> Option<String> + Send + Sync;
 
 #[derive(Clone, Default)]
@@ -22,11 +23,22 @@ impl Naming {
         if ids.is_empty() && self.aliases.is_empty() && is_plainly_normal(path) {
             return Digest::of_resource(path.as_bytes());
         }
-        let mut name = normal_path(segments(path));
-        for (place, (param, value)) in ids.into_iter().enumerate() {
-            name.extend([if place == 0 { "?" } else { "&" }, &param, "=", &value]);
+        self.digest(name(path, ids))
+    }
+
+    /// The URL, and the others by which readers are likely to ask for its resource.
+    pub(super) fn spellings(&self, uri: &Uri) -> Vec<Uri> {
+        let aliased = || parse(self.alias(name(uri.path(), self.ids(uri))).as_bytes());
+        let aliased = (!self.aliases.is_empty()).then(aliased).flatten();
+        let mut spellings = vec![uri.clone()];
+        for uri in [uri].into_iter().chain(&aliased) {
+            let plain = normal_path(resolve(uri.path().split('/')));
+            let slashed = plain.clone() + "/";
+            spellings
+                .extend([plain, slashed].iter().filter_map(|it| retarget(uri, it, uri.query())));
+            spellings.dedup();
         }
-        self.digest(name)
+        spellings
     }
 
     /// The collection that a resource belongs to: `/users` for `/users/7` and for `/users?id=7`.
@@ -39,7 +51,7 @@ impl Naming {
     }
 
     /// Sorted, and each once.
-    fn ids<'a>(&self, uri: &'a Uri) -> Vec<(Cow<'a, str>, Cow<'a, str>)> {
+    fn ids<'a>(&self, uri: &'a Uri) -> Ids<'a> {
         let query = uri.query().filter(|_| !self.id_params.is_empty()).unwrap_or_default();
         let pairs = form_urlencoded::parse(query.as_bytes());
         let mut ids: Vec<_> = pairs.filter(|(param, _)| self.is_id(param)).collect();
@@ -52,10 +64,21 @@ impl Naming {
         self.id_params.iter().any(|id| id == param)
     }
 
-    fn digest(&self, name: String) -> Digest {
-        let name = self.aliases.iter().fold(name, |name, alias| alias(&name).unwrap_or(name));
-        Digest::of_resource(name.as_bytes())
+    fn alias(&self, name: String) -> String {
+        self.aliases.iter().fold(name, |name, alias| alias(&name).unwrap_or(name))
     }
+
+    fn digest(&self, name: String) -> Digest {
+        Digest::of_resource(self.alias(name).as_bytes())
+    }
+}
+
+fn name(path: &str, ids: Ids<'_>) -> String {
+    let mut name = normal_path(segments(path));
+    for (place, (param, value)) in ids.into_iter().enumerate() {
+        name.extend([if place == 0 { "?" } else { "&" }, &param, "=", &value]);
+    }
+    name
 }
 
 /// Whether a path has nothing to decode or resolve, as most don't.
@@ -87,15 +110,6 @@ fn resolve<T: AsRef<str>>(segments: impl Iterator<Item = T>) -> Segments<T> {
 pub(super) fn retarget(uri: &Uri, path: &str, query: Option<&str>) -> Option<Uri> {
     let target = [path].into_iter().chain(query).collect::<Vec<_>>().join("?");
     Builder::from(uri.clone()).path_and_query(target).build().ok()
-}
-
-/// The URI that a client asks for when it follows this one.
-pub(super) fn without_dots(uri: Uri) -> Option<Uri> {
-    let segments = uri.path().split('/');
-    if !segments.clone().any(|segment| matches!(segment, "." | "..")) {
-        return Some(uri);
-    }
-    retarget(&uri, &normal_path(resolve(segments)), uri.query())
 }
 
 fn normal_path(segments: Segments<impl AsRef<str>>) -> String {

@@ -37,8 +37,9 @@ impl Http {
         if method != Method::DELETE {
             let mut read = asked.clone();
             *read.method_mut() = Method::GET;
-            for uri in targets() {
-                *read.uri_mut() = uri.clone();
+            // A gate's closure may find the id in only one of them.
+            for spelling in targets().flat_map(|uri| self.naming.spellings(uri)) {
+                *read.uri_mut() = spelling;
                 effect(Effect::Exists(Head::of(&read)));
             }
         }
@@ -70,7 +71,6 @@ fn same_origin_location(asked: &Request<()>, response: &HeaderMap) -> Option<Uri
     let own = key::host(Head::of(asked)).and_then(|host| http::uri::Authority::try_from(host).ok());
     match (uri.host(), own) {
         (Some(theirs), Some(own)) if !theirs.eq_ignore_ascii_case(own.host()) => None,
-        // The gate's closure sees this path, and wouldn't find an id behind dots.
-        _ => resource::without_dots(uri),
+        _ => Some(uri),
     }
 }
