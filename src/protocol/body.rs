@@ -11,6 +11,8 @@ use http::HeaderMap;
 use http_body::{Frame, SizeHint};
 use pin_project_lite::pin_project;
 
+use super::epilogue::{Epilogue, WithEpilogue};
+
 pin_project! {
     /// The body of a shielded response: the inner service's own, or a stored one.
     pub struct Body<B: http_body::Body> {
@@ -44,10 +46,11 @@ struct Splice<B: http_body::Body> {
 
 enum Rest<B: http_body::Body> {
     Unread(Pin<Box<B>>),
+    Followed(WithEpilogue<B>),
     Last(Option<Result<HeaderMap, B::Error>>),
 }
 
-type Next<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
+pub(super) type Next<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
 
 impl<B: http_body::Body> Body<B> {
     #[inline]
@@ -79,6 +82,23 @@ impl<B: http_body::Body> Body<B> {
     fn spliced(first: Bytes, rest: Rest<B>) -> Self {
         let splice = Box::new(Splice { first, rest });
         Self { source: Source::Flowing { flow: Flow::Spliced { splice } } }
+    }
+}
+
+impl<B: http_body::Body<Data = Bytes>> Body<B> {
+    /// Runs an epilogue after the origin's last frame, unless that has been read already.
+    pub(crate) fn follow_with(&mut self, epilogue: impl FnOnce() -> Epilogue) {
+        let is_read = match &self.source {
+            Source::Whole { .. } => true,
+            Source::Flowing { flow: Flow::Untouched { body } } => body.is_end_stream(),
+            Source::Flowing { flow: Flow::Spliced { splice } } => {
+                matches!(splice.rest, Rest::Last(_))
+            }
+        };
+        if !is_read {
+            let rest = Rest::Followed(WithEpilogue::new(mem::take(self), epilogue()));
+            *self = Self::spliced(Bytes::new(), rest);
+        }
     }
 }
 
@@ -128,6 +148,7 @@ impl<B: http_body::Body<Data = Bytes>> Splice<B> {
         match &mut self.rest {
             _ if !self.first.is_empty() => take(&mut self.first),
             Rest::Unread(body) => body.as_mut().poll_frame(cx),
+            Rest::Followed(body) => body.poll_frame(cx),
             Rest::Last(frame) => Poll::Ready(frame.take().map(|last| last.map(Frame::trailers))),
         }
     }
@@ -136,6 +157,7 @@ impl<B: http_body::Body<Data = Bytes>> Splice<B> {
         self.first.is_empty()
             && match &self.rest {
                 Rest::Unread(body) => body.is_end_stream(),
+                Rest::Followed(_) => false,
                 Rest::Last(frame) => frame.is_none(),
             }
     }
@@ -144,8 +166,8 @@ impl<B: http_body::Body<Data = Bytes>> Splice<B> {
         let rest = match &self.rest {
             Rest::Unread(body) => body.size_hint(),
             Rest::Last(None) => SizeHint::with_exact(0),
-            // Told an exact length, a server would stop before the trailers or the error.
-            Rest::Last(Some(_)) => SizeHint::new(),
+            // Told an exact length, a server would stop before the trailers, error or epilogue.
+            Rest::Last(Some(_)) | Rest::Followed(_) => SizeHint::new(),
         };
         let first = self.first.len() as u64;
         let mut hint = SizeHint::new();

@@ -20,11 +20,20 @@ pub(crate) enum Buffered<B: http_body::Body> {
     Broken(Body<B>),
 }
 
-/// `may_be_stream` sees the bytes read so far. Once it has said yes, the rest has 100 ms to come.
+impl<B: http_body::Body> Buffered<B> {
+    pub(crate) fn into_body(self) -> Body<B> {
+        match self {
+            Self::Whole { data, trailers } => Body::whole(data.into(), trailers),
+            Self::Unfinished(body, _) | Self::Broken(body) => body,
+        }
+    }
+}
+
+/// `patience` sees the bytes read so far. Once it has given a time, the rest has that long to come.
 pub(crate) async fn buffer<B: http_body::Body<Data = Bytes>>(
     body: B,
     limit: usize,
-    may_be_stream: impl Fn(&[u8]) -> bool,
+    patience: impl Fn(&[u8]) -> Option<Duration>,
 ) -> Buffered<B> {
     let promised = body.size_hint().lower();
     if promised > limit as u64 {
@@ -37,9 +46,7 @@ pub(crate) async fn buffer<B: http_body::Body<Data = Bytes>>(
         if body.is_end_stream() {
             break None;
         }
-        if deadline.is_none() && may_be_stream(&read) {
-            deadline = Some(Instant::now() + PATIENCE);
-        }
+        deadline = deadline.or_else(|| patience(&read).map(|wait| Instant::now() + wait));
         let next = poll_fn(|cx| body.as_mut().poll_frame(cx));
         let next = match deadline {
             Some(deadline) => timeout_at(deadline, next).await.ok(),

@@ -3,6 +3,7 @@
 mod address;
 mod body;
 mod buffer;
+mod epilogue;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 pub(crate) mod http;
@@ -18,6 +19,7 @@ use futures_util::future::BoxFuture;
 
 pub(crate) use self::{
     address::Address,
+    epilogue::Epilogue,
     key_of::KeyOf,
     shared_body::SharedBody,
     verdict::{Capture, Captured, Limits, Note, Unkept, Verdict},
@@ -212,15 +214,19 @@ pub trait Returns<Res, Err>: Protocol {
     #[doc(hidden)]
     fn annotate(_response: &mut Self::Response, _shared_for: Option<&Self::Asked>, _note: Note) {}
 
-    /// Waits until the origin has finished with a write.
+    /// Reads as much of a write's response as should come before its invalidation.
     #[doc(hidden)]
     fn await_write(
         &self,
-        output: Output<Self, Res, Err>,
+        result: Result<Res, Err>,
         _max_body: usize,
     ) -> impl Future<Output = Output<Self, Res, Err>> + Send {
-        std::future::ready(output)
+        std::future::ready(Self::pass(result))
     }
+
+    /// Has an epilogue run at the end of a write's response, if the origin is still at work on it.
+    #[doc(hidden)]
+    fn follow_stream(_response: &mut Self::Response, _epilogue: impl FnOnce() -> Epilogue) {}
 
     /// What a write that reached the origin may have changed. It has no response if it failed.
     #[doc(hidden)]

@@ -134,22 +134,22 @@ where
             return judged(&shield, P::pass(Err(error)));
         }
         trip.take_on(Duty::ToTheEnd);
-        let write = OpenWrite::new::<S::Response, S::Error>(&shield, &asked);
+        let write = OpenWrite::<P, S::Response, S::Error>::new(&shield, &asked);
         let is_dealt_with =
             || heard(&shield, |report| report.adjacent || report.reply.outcome == Outcome::Refused);
         let writing = async {
-            let output = P::pass(inner.call(P::release(held)).await);
+            let result = inner.call(P::release(held)).await;
             if is_dealt_with() {
-                return output;
+                return P::pass(result);
             }
-            shield.protocol().await_write(output, shield.hub().settings.max_body).await
+            shield.protocol().await_write(result, shield.hub().settings.max_body).await
         };
         // A panic waits for the fleet too: a layer further out may make a response of it.
-        let ending = AssertUnwindSafe(writing).catch_unwind().await;
+        let mut ending = AssertUnwindSafe(writing).catch_unwind().await;
         if is_dealt_with() {
             write.dismiss();
         } else {
-            let confirmation = write.finish(ending.iter().flatten().next());
+            let confirmation = write.finish(ending.as_mut().ok().and_then(|it| it.as_mut().ok()));
             trip.report_write(confirmation.await);
         }
         judged(&shield, ending.unwrap_or_else(|panic| panic::resume_unwind(panic)))

@@ -1,32 +1,39 @@
 //! Invalidation after a write, however the write ends.
 
 use std::{
+    marker::PhantomData,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
 
+use futures_util::FutureExt;
+
 use crate::{
     Shield, Standing,
-    protocol::{Effect, Protocol, Returns},
-    shield::Change,
+    protocol::{Effect, Returns},
+    shield::{Change, Hub},
 };
-
-type Effects<P, R> = fn(&P, &<P as Protocol>::Asked, Option<&R>, &mut dyn FnMut(Effect<'_, P>));
 
 /// A write that has reached the inner service. Dropped unfinished, as when its runtime stops, it
 /// invalidates all the same.
-pub(super) struct OpenWrite<'a, P: Protocol, R> {
+pub(super) struct OpenWrite<'a, P: Returns<Res, Err>, Res, Err> {
     shield: &'a Shield<P>,
     asked: Option<&'a P::Asked>,
-    effects: Effects<P, R>,
+    inner_result: PhantomData<fn(Result<Res, Err>)>,
 }
 
-impl<'a, P: Protocol, R> OpenWrite<'a, P, R> {
-    pub(super) fn new<Res, Err>(shield: &'a Shield<P>, asked: &'a P::Asked) -> Self
-    where
-        P: Returns<Res, Err, Response = R>,
-    {
-        Self { shield, asked: Some(asked), effects: P::effects }
+/// Invalidates now. The future waits for a fleet, whose failure doesn't fail the write.
+fn commit(hub: &Hub, changes: Vec<Change>) -> impl Future<Output = Standing> + Send + use<> {
+    hub.commit(changes).map(|confirmation| {
+        let Err(error) = confirmation else { return Standing::Confirmed };
+        tracing::warn!(%error, "a write's invalidation is unconfirmed");
+        Standing::Unconfirmed
+    })
+}
+
+impl<'a, P: Returns<Res, Err>, Res, Err> OpenWrite<'a, P, Res, Err> {
+    pub(super) fn new(shield: &'a Shield<P>, asked: &'a P::Asked) -> Self {
+        Self { shield, asked: Some(asked), inner_result: PhantomData }
     }
 
     /// A layer further in has dealt with it.
@@ -34,20 +41,22 @@ impl<'a, P: Protocol, R> OpenWrite<'a, P, R> {
         self.asked = None;
     }
 
-    /// Invalidates now. The future waits for a fleet, whose failure doesn't fail the write.
+    /// [`commit`]s now, and again at the end of a response that is still streaming.
     pub(super) fn finish(
         mut self,
-        response: Option<&R>,
-    ) -> impl Future<Output = Standing> + Send + use<P, R> {
-        let confirmation = self.shield.hub().commit(self.changes(response));
-        async {
-            let Err(error) = confirmation.await else { return Standing::Confirmed };
-            tracing::warn!(%error, "a write's invalidation is unconfirmed");
-            Standing::Unconfirmed
+        response: Option<&mut P::Response>,
+    ) -> impl Future<Output = Standing> + Send + use<P, Res, Err> {
+        let (hub, changes) = (self.shield.hub(), self.changes(response.as_deref()));
+        if let Some(response) = response.filter(|_| !changes.is_empty()) {
+            P::follow_stream(response, || {
+                let (hub, changes) = (Arc::clone(hub), changes.clone());
+                Box::new(move || commit(&hub, changes).map(drop).boxed())
+            });
         }
+        commit(hub, changes)
     }
 
-    fn changes(&mut self, response: Option<&R>) -> Vec<Change> {
+    fn changes(&mut self, response: Option<&P::Response>) -> Vec<Change> {
         let Some(asked) = self.asked.take() else { return Vec::new() };
         // The user's aliases and mappings run here, after the commit.
         catch_unwind(AssertUnwindSafe(|| self.work_out(asked, response))).unwrap_or_else(|_| {
@@ -56,11 +65,11 @@ impl<'a, P: Protocol, R> OpenWrite<'a, P, R> {
         })
     }
 
-    fn work_out(&self, asked: &P::Asked, response: Option<&R>) -> Vec<Change> {
+    fn work_out(&self, asked: &P::Asked, response: Option<&P::Response>) -> Vec<Change> {
         let readers: Vec<Arc<_>> =
             self.shield.core().id_readers.read().iter().filter_map(|it| it.upgrade()).collect();
         let (mut ids, mut changes) = (Vec::new(), Vec::new());
-        (self.effects)(self.shield.protocol(), asked, response, &mut |effect| match effect {
+        self.shield.protocol().effects(asked, response, &mut |effect| match effect {
             Effect::Invalidate(subject) => changes.push(Change::Invalidate(subject)),
             Effect::Expire(subject) => changes.push(Change::Expire(subject)),
             // A closure that was written for one route's reads sees every route's writes.
@@ -74,7 +83,7 @@ impl<'a, P: Protocol, R> OpenWrite<'a, P, R> {
     }
 }
 
-impl<P: Protocol, R> Drop for OpenWrite<'_, P, R> {
+impl<P: Returns<Res, Err>, Res, Err> Drop for OpenWrite<'_, P, Res, Err> {
     fn drop(&mut self) {
         let changes = self.changes(None);
         self.shield.hub().commit_unconfirmed(changes);

@@ -1,10 +1,16 @@
 //! Every kind of change reaches every node, and Redis too.
 
-use std::time::Duration;
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use axum::body::{Body, to_bytes};
+use futures_util::{StreamExt, stream};
 use http::Request;
-use tokio::time::{Instant, sleep};
-use tower_shield::{Http, Outcome, Shield, Tags};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
+use tower::{Layer, ServiceExt};
+use tower_shield::{Http, Outcome, Shield, ShieldLayer, Tags};
 
 use crate::{
     cable::{Cable, State},
@@ -132,6 +138,31 @@ async fn invalidate_waits_for_a_slow_member() {
     assert!(tokio::time::timeout(Duration::from_millis(300), &mut write).await.is_err());
     cable.set(State::Whole);
     write.await;
+    assert_eq!(slow.get("/row").await.version, Some(1));
+}
+
+#[tokio::test]
+async fn the_end_of_a_writes_streamed_response_waits_for_a_slow_member() {
+    let (server, origin, [writer]) = fleet().await;
+    let cable = Cable::to(&server).await;
+    let slow = Node::join(steady(open(&cable.url)), &origin).await;
+    let end = Arc::new(Notify::new());
+    let ending = Arc::clone(&end);
+    let streaming = origin.service().map_response(move |response| {
+        let end = stream::once(ending.notified_owned()).map(|()| Ok::<_, Infallible>("done"));
+        response.map(|_| Body::from_stream(end))
+    });
+    let writer = Node::new(&writer.shield, ShieldLayer::new(&writer.shield, TTL).layer(streaming));
+    let response = soon(writer.call(Request::post("/row"))).await;
+    slow.get("/row").await;
+    cable.set(State::Stalled);
+
+    origin.write("/row");
+    end.notify_one();
+    let mut body = Box::pin(to_bytes(response.into_body(), 100));
+    assert!(tokio::time::timeout(Duration::from_millis(300), &mut body).await.is_err());
+    cable.set(State::Whole);
+    assert_eq!(soon(body).await.unwrap(), "done");
     assert_eq!(slow.get("/row").await.version, Some(1));
 }
 

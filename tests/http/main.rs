@@ -9,5 +9,6 @@ mod odd_input;
 mod replay;
 mod routes;
 mod sockets;
+mod streamed_writes;
 mod support;
 mod writes;

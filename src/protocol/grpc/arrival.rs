@@ -106,14 +106,11 @@ impl Request {
             Framing::One => intent != Intent::Write,
             Framing::Other => true,
         };
-        match buffer(body, room, may_be_stream).await {
+        match buffer(body, room, |read| may_be_stream(read).then_some(PATIENCE)).await {
             Buffered::Whole { data, trailers: None } if framing(&data, limit) == Framing::One => {
                 self.with_frame(data.into())
             }
-            Buffered::Whole { data, trailers } => {
-                self.unread(Body::<TonicBody>::whole(data.into(), trailers))
-            }
-            Buffered::Unfinished(body, _) | Buffered::Broken(body) => self.unread(body),
+            other => self.unread(other.into_body()),
         }
     }
 

@@ -13,7 +13,7 @@ use crate::{
     Error, ErrorKind,
     protocol::{
         Body, Capture, Captured, Class, HttpAnswer, SharedBody, Tags, Unkept, Verdict,
-        buffer::{Buffered, buffer},
+        buffer::{Buffered, PATIENCE, buffer},
         http::{
             freshness,
             headers::{list, put},
@@ -36,7 +36,8 @@ pub(super) fn judge<B>(response: &http::Response<B>) -> Verdict<Grpc> {
 
 /// A unary response may take its time over its message, but its trailers follow at once.
 async fn read_unary(body: TonicBody, max_body: usize) -> Buffered<TonicBody> {
-    buffer(body, max_body, |read| framing(read, max_body) != Framing::Partial).await
+    buffer(body, max_body, |read| (framing(read, max_body) != Framing::Partial).then_some(PATIENCE))
+        .await
 }
 
 fn broken() -> Verdict<Grpc> {

@@ -43,8 +43,8 @@ use self::{
 };
 pub use self::{fallback::Fallback, request::Request};
 use super::{
-    Accepts, Body, Caller, Class, Effect, HttpAnswer, Intent, Note, Protocol, Reception, Returns,
-    Verdict,
+    Accepts, Body, Caller, Class, Effect, Epilogue, HttpAnswer, Intent, Note, Protocol, Reception,
+    Returns, Verdict,
     http::{cache_status, envelopes::Envelopes, freshness, owned_key::OwnedKey},
 };
 use crate::{Bypass, Error, ErrorKind, ShieldService, shield::Digest};
@@ -217,10 +217,14 @@ where
 
     async fn await_write(
         &self,
-        output: Result<Response, E>,
+        result: Result<http::Response<B>, E>,
         max_body: usize,
     ) -> Result<Response, E> {
-        Ok(write::await_end(output?, max_body).await)
+        Ok(write::await_end(result?.map(TonicBody::new), max_body).await)
+    }
+
+    fn follow_stream(response: &mut Response, epilogue: impl FnOnce() -> Epilogue) {
+        response.body_mut().follow_with(epilogue);
     }
 
     fn effects(

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     protocol::{
-        Body, Effect,
+        Effect,
         buffer::{Buffered, buffer},
     },
     shield::Subject,
@@ -34,18 +34,15 @@ pub(super) enum Covers {
 struct Written(Bytes);
 
 /// A server may send its headers before it commits, so only the end of the body will do.
-pub(super) async fn await_end(response: Response, max_body: usize) -> Response {
+pub(super) async fn await_end(response: http::Response<TonicBody>, max_body: usize) -> Response {
     let (mut parts, body) = response.into_parts();
-    let body = match buffer(TonicBody::new(body), max_body.max(LARGEST_WRITE), |_| false).await {
-        Buffered::Unfinished(body, _) | Buffered::Broken(body) => body,
-        Buffered::Whole { data, trailers } => {
-            if framing(&data, usize::MAX) == Framing::One {
-                parts.extensions.insert(Written(Bytes::clone(&data)));
-            }
-            Body::whole(data.into(), trailers)
-        }
-    };
-    Response::from_parts(parts, body)
+    let read = buffer(body, max_body.max(LARGEST_WRITE), |_| None).await;
+    if let Buffered::Whole { data, .. } = &read
+        && framing(data, usize::MAX) == Framing::One
+    {
+        parts.extensions.insert(Written(Bytes::clone(data)));
+    }
+    Response::from_parts(parts, read.into_body())
 }
 
 impl Grpc {

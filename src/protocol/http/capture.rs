@@ -10,7 +10,7 @@ use crate::{
     Error, ErrorKind,
     protocol::{
         Body, Capture, Captured, Class, Limits, SharedBody, Tags, Unkept, Verdict,
-        buffer::{Buffered, buffer},
+        buffer::{Buffered, PATIENCE, buffer},
     },
 };
 
@@ -39,8 +39,10 @@ fn is_event_stream(headers: &HeaderMap) -> bool {
     essence.trim_ascii().eq_ignore_ascii_case(b"text/event-stream")
 }
 
-fn content_length(headers: &HeaderMap) -> Option<u64> {
-    headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+pub(super) fn length(headers: &HeaderMap, body: &impl http_body::Body) -> Option<u64> {
+    let declared =
+        headers.get(header::CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+    declared.or(body.size_hint().exact())
 }
 
 /// What the head of a response allows.
@@ -60,14 +62,16 @@ impl Http {
         let amended = self.amend.as_ref().and_then(|amend| amend(asked, &mut parts));
         let class = amended.unwrap_or_else(|| class_of(parts.status));
         freshness::fix_date(&mut parts.headers);
-        let length = content_length(&parts.headers).or(body.size_hint().exact());
+        let length = length(&parts.headers, &body);
 
         let (body, verdict) = match self.terms(asked, &parts, class) {
             Err(why) => (Body::untouched(body), Verdict::unkept(class, why)),
             Ok(_) if length.is_some_and(|length| length > max_body as u64) => {
                 (Body::untouched(body), Verdict::unkept(class, Unkept::TooLarge))
             }
-            Ok(terms) => match buffer(body, max_body, |_| length.is_none()).await {
+            Ok(terms) => match buffer(body, max_body, |_| length.is_none().then_some(PATIENCE))
+                .await
+            {
                 Buffered::Unfinished(body, why) => (body, Verdict::unkept(class, why)),
                 Buffered::Broken(body) => (body, Verdict::failure(Error::new(ErrorKind::Origin))),
                 Buffered::Whole { data, trailers } => {

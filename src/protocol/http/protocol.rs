@@ -7,12 +7,12 @@ use http::{Method, Request, Response, StatusCode};
 
 use super::{
     Head, Http, HttpAnswer, cache_status, capture, conditional, freshness, key,
-    owned_key::OwnedKey, refusal,
+    owned_key::OwnedKey, refusal, write,
 };
 use crate::{
     Bypass, Error, ErrorKind,
     protocol::{
-        Accepts, Body, Caller, Class, Effect, Intent, Note, Protocol, Reception, Returns,
+        Accepts, Body, Caller, Class, Effect, Epilogue, Intent, Note, Protocol, Reception, Returns,
         SharedBody, Verdict,
     },
     shield::Digest,
@@ -215,6 +215,20 @@ where
             && conditional::is_unmodified(asked.headers(), |name| response.headers().get(name))
         {
             conditional::make_not_modified(response);
+        }
+    }
+
+    async fn await_write(
+        &self,
+        result: Result<Response<B>, E>,
+        max_body: usize,
+    ) -> Result<Self::Response, E> {
+        Ok(write::read_ahead(result?, max_body).await)
+    }
+
+    fn follow_stream(response: &mut Self::Response, epilogue: impl FnOnce() -> Epilogue) {
+        if capture::length(response.headers(), response.body()).is_none() {
+            response.body_mut().follow_with(epilogue);
         }
     }
 

@@ -1,9 +1,29 @@
 //! What an unsafe request may have changed (RFC 9111 §4.4).
 
-use http::{HeaderMap, Method, Request, StatusCode, Uri, header::LOCATION};
+use std::time::Duration;
 
-use super::{Head, Http, OnWrite, key, resource, several_ids::SeveralIds};
-use crate::{ErrorKind, protocol::Effect, shield::Subject};
+use bytes::Bytes;
+use http::{HeaderMap, Method, Request, Response, StatusCode, Uri, header::LOCATION};
+
+use super::{Head, Http, OnWrite, capture, key, resource, several_ids::SeveralIds};
+use crate::{
+    ErrorKind,
+    protocol::{Body, Effect, buffer::buffer},
+    shield::Subject,
+};
+
+/// Takes what is there already of a body of unknown length. A compressed one then ends here, and
+/// needs no second invalidation.
+pub(super) async fn read_ahead<B: http_body::Body<Data = Bytes>>(
+    response: Response<B>,
+    max_body: usize,
+) -> Response<Body<B>> {
+    if capture::length(response.headers(), response.body()).is_some() {
+        return response.map(Body::untouched);
+    }
+    let (parts, body) = response.into_parts();
+    Response::from_parts(parts, buffer(body, max_body, |_| Some(Duration::ZERO)).await.into_body())
+}
 
 impl Http {
     pub(super) fn objection_to_write(&self, uri: &Uri) -> Option<ErrorKind> {
