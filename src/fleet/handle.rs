@@ -3,6 +3,7 @@
 use std::{any::Any, error::Error, fmt, pin::pin, sync::Arc};
 
 use futures_util::future::{BoxFuture, Either, select};
+use tokio::time::timeout;
 
 use super::{Fault, node::Node, values::Shared};
 use crate::{
@@ -89,7 +90,8 @@ impl<P: Portable> ShieldBuilder<P> {
 
 impl<P: Protocol> Shield<P> {
     /// Waits until this node is a member of its fleet and can reach Redis. A shield serves before
-    /// then too. Without Redis, it returns at once.
+    /// then too. A writer, or a node that has shut down, waits only for Redis. Without Redis, it
+    /// returns at once.
     ///
     /// An outage or a full Redis is waited out, however long that takes. The cause is logged, and
     /// is in [`FleetStats::last_error`].
@@ -109,16 +111,23 @@ impl<P: Protocol> Shield<P> {
 
     /// Leaves the fleet, so that nobody waits for this node: gives up its membership and its
     /// loads' leases, and sends the changes that are still queued. Call it before the process exits.
+    /// First it waits for writes whose callers have left, since the fleet has yet to hear of them.
     ///
     /// The shield goes on working as a [writer](Redis::writer_only) does, and its copies are
     /// unconfirmed. Without Redis, this does nothing.
     ///
     /// # Errors
     ///
-    /// If changes are queued, and Redis stays out of reach for a [lease](Redis::lease).
+    /// If such a write outlasts [`stuck_after`](ShieldBuilder::stuck_after), or changes are queued
+    /// and Redis stays out of reach for a [lease](Redis::lease). Call it again to wait longer. If
+    /// the process exits, other nodes keep their old copies until a `clear` or the TTL.
     pub async fn shutdown(&self) -> Result<(), InvalidateError> {
         let Some(node) = Node::of(self) else { return Ok(()) };
         node.start();
-        node.shut_down().await
+        let hub = self.hub();
+        let writes = timeout(hub.settings.stuck_after, hub.background.writes_ended()).await;
+        node.shut_down().await?;
+        let cause = "a write whose caller has left is still running";
+        writes.map_err(|_| InvalidateError::Unconfirmed { cause: cause.to_owned() })
     }
 }

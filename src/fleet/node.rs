@@ -50,11 +50,13 @@ pub(super) struct Node {
     unstarted: Mutex<Option<mpsc::Receiver<Signal>>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
     /// It is about to join, and a miss does well to wait for that.
     Starting,
     Started,
+    /// It has shut down, and won't be a member again.
+    Left,
 }
 
 #[derive(Default)]
@@ -161,7 +163,11 @@ impl Node {
 
     pub(super) async fn joined(&self) {
         if !self.redis.is_writer_only {
-            let _ = self.phase.subscribe().wait_for(|_| self.is_member()).await;
+            let _ = self
+                .phase
+                .subscribe()
+                .wait_for(|&phase| phase == Phase::Left || self.is_member())
+                .await;
         }
         self.link.up().await;
     }
@@ -171,7 +177,7 @@ impl Node {
         if *self.phase.borrow() == Phase::Starting {
             self.start();
             let _ = timeout(self.redis.deadline, self.joined()).await;
-            self.phase.send_replace(Phase::Started);
+            self.phase.send_modify(|phase| *phase = Phase::Started.max(*phase));
         }
         self.is_in_step()
     }
@@ -185,6 +191,7 @@ impl Node {
         if self.signals.send(Signal::Leave(leave)).await.is_ok() {
             let _ = left.await;
         }
+        self.phase.send_replace(Phase::Left);
         self.leases.abandon_all(self).await;
         let _ = timeout(self.redis.lease, self.outbox.moving()).await;
         if self.outbox.len() == 0 {

@@ -1,12 +1,18 @@
 //! Nodes that come, go, and change version.
 
-use std::sync::{
-    Arc, RwLock,
-    atomic::{AtomicBool, Ordering::SeqCst},
+use std::{
+    pin::pin,
+    sync::{
+        Arc, RwLock,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
+use http::Request;
+use tokio::time::timeout;
 use tower::Layer;
-use tower_shield::{Outcome, Shield, ShieldLayer};
+use tower_shield::{Http, Outcome, Shield, ShieldLayer};
 
 use crate::{cable::State, rig::*, servers::Server};
 
@@ -69,6 +75,45 @@ async fn after_shutdown_nobody_waits_for_the_node_or_its_loads() {
     staying.write(&origin, "/kept").await;
     assert!(!leaving.get("/kept").await.is_confirmed());
     soon(leaving.shield.shutdown()).await.unwrap();
+    soon(leaving.shield.joined()).await.unwrap();
+}
+
+/// Starts a write, and leaves while the origin holds it.
+async fn abandon_a_write(node: &Node, origin: &Origin) {
+    origin.hold(1);
+    tokio::select! {
+        _ = node.call(Request::put("/row")) => panic!("the origin holds it"),
+        () = origin.until_called(origin.calls() + 1) => {}
+    }
+}
+
+#[tokio::test]
+async fn shutdown_waits_until_the_fleet_has_heard_of_an_abandoned_write() {
+    let (_server, origin, [staying, leaving]) = fleet().await;
+    staying.get("/row").await;
+    abandon_a_write(&leaving, &origin).await;
+    let mut shutdown = pin!(leaving.shield.shutdown());
+    assert!(timeout(Duration::from_millis(300), &mut shutdown).await.is_err());
+
+    origin.write("/row");
+    origin.release();
+    soon(shutdown).await.unwrap();
+    assert_eq!(staying.get("/row").await.version, Some(1));
+}
+
+#[tokio::test]
+async fn shutdown_says_if_an_abandoned_write_is_stuck() {
+    let impatient = |redis| {
+        Shield::builder(Http::new()).stuck_after(Duration::from_millis(50)).redis(redis).build()
+    };
+    let (_server, origin, [node]) = fleet_with(impatient, |preset| preset).await;
+    abandon_a_write(&node, &origin).await;
+    let error = soon(node.shield.shutdown()).await.unwrap_err().to_string();
+    assert!(error.ends_with("a write whose caller has left is still running"), "{error}");
+    assert!(!node.stats().member);
+
+    origin.release();
+    eventually("shutdown succeeds", async || node.shield.shutdown().await.is_ok()).await;
 }
 
 #[tokio::test]
