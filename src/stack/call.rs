@@ -54,6 +54,8 @@ pub(crate) enum Purpose {
     Caller,
     /// A caller who will take a stale copy if this takes too long.
     ImpatientCaller,
+    /// A caller who is there to fill the cache, and has no use for a soft timeout.
+    Warming,
     /// Nobody waits. Only an answer loaded after `newer_than` is any use.
     Refresh {
         newer_than: Moment,
@@ -67,7 +69,7 @@ pub(crate) enum Purpose {
 impl Purpose {
     pub(crate) fn newer_than(self) -> Option<Moment> {
         match self {
-            Self::Caller | Self::ImpatientCaller => None,
+            Self::Caller | Self::ImpatientCaller | Self::Warming => None,
             Self::Refresh { newer_than } | Self::Pin { newer_than } => Some(newer_than),
         }
     }

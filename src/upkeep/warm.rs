@@ -57,7 +57,8 @@ impl<P: Protocol> Shield<P> {
     /// the request for an item.
     ///
     /// It helps only callers whose requests have the same key. For HTTP that means the same host
-    /// and the same headers, so send `Host`, and make the route [public](Self::public).
+    /// and the same headers, so make the route [public](Self::public), and name the host as they do:
+    /// in `Host` for HTTP/1.1, and in the URI with no `Host` for HTTP/2.
     ///
     /// They are ordinary requests: when the limit refuses one, it waits its turn for up to a minute.
     ///
@@ -174,7 +175,7 @@ impl<P: Protocol, S, F> Warmer<P, S, F> {
         async move {
             let (began, stuck) = (Instant::now(), shield.hub().settings.stuck_after);
             loop {
-                let attempt = fill(&shield, Purpose::Caller, service.clone(), request(&item));
+                let attempt = fill(&shield, Purpose::Warming, service.clone(), request(&item));
                 match timeout(stuck, attempt).await.unwrap_or(Err(Unfilled::Failure)) {
                     Err(Unfilled::Refused { retry_after: Some(wait) })
                         if began.elapsed().saturating_add(wait) <= PATIENCE =>

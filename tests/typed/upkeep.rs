@@ -97,6 +97,17 @@ async fn warming_waits_for_the_limit_although_a_fallback_would_answer() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn warming_waits_for_its_load_past_a_soft_timeout() {
+    let (shield, origin, service) = preset_with(|layer| layer.soft_timeout(millis(50)));
+    assert_eq!(service.outcome(&shield, 1).await, Outcome::Loaded);
+    shield.expire(1).await.unwrap();
+    origin.set_latency(millis(500));
+    let report = shield.warm(service.clone(), |&id| id).run([1]).await;
+    assert_eq!((report.warmed, report.failed), (1, vec![]));
+    assert_eq!(service.outcome(&shield, 1).await, Outcome::Hit);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_pinned_key_stays_pinned_when_a_caller_reloads_it() {
     let (shield, _, service) = preset();
     let pinned = shield.pin(service.clone(), secs(10), || 1);
