@@ -40,7 +40,7 @@ impl Database {
         ShieldedFn::new(TTL, move |id| database.clone().find(id))
     }
 
-    fn behind(&self, layer: &ShieldLayer<Keyed<u64, u64, Option<u64>>>) -> ShieldedFn<u64, u64> {
+    fn behind(&self, layer: ShieldLayer<Keyed<u64, u64, Option<u64>>>) -> ShieldedFn<u64, u64> {
         let database = self.clone();
         ShieldedFn::behind(layer, move |id| database.clone().find(id))
     }
@@ -97,7 +97,7 @@ async fn a_layer_of_ones_own_brings_the_gate_and_the_limit() {
     known.load([1, 2]);
     let layer = ShieldLayer::new(&seeded(1), TTL).gate(&known, |id| Some(*id)).rate_limit(1, TTL);
     let database = Database::default();
-    let users = database.behind(&layer);
+    let users = database.behind(layer);
 
     assert_eq!(users.call(3).await.unwrap(), None);
     assert_eq!(users.call(1).await.unwrap(), Some(1));
@@ -108,7 +108,7 @@ async fn a_layer_of_ones_own_brings_the_gate_and_the_limit() {
 /// How many loads there have been after each second, when twenty keys are read that often.
 async fn history(seed: u64) -> Vec<u64> {
     let database = Database::default();
-    let users = database.behind(&ShieldLayer::new(&seeded(seed), TTL));
+    let users = database.behind(ShieldLayer::new(&seeded(seed), TTL));
     let mut history = Vec::new();
     for _ in 0..200 {
         for id in 0..20 {
@@ -131,7 +131,7 @@ async fn a_seed_makes_every_run_the_same() {
 #[tokio::test(start_paused = true)]
 async fn without_refresh_a_hit_near_expiry_loads_nothing() {
     let database = Database::default();
-    let users = database.behind(&ShieldLayer::new(&seeded(1), Ttl::fixed(TTL)).without_refresh());
+    let users = database.behind(ShieldLayer::new(&seeded(1), Ttl::fixed(TTL)).without_refresh());
     users.call(7).await.unwrap();
     advance(TTL - SECOND).await;
     users.call(7).await.unwrap();
@@ -158,4 +158,16 @@ async fn idle_waits_for_the_refresh_that_a_mock_has_yet_to_answer() {
     refresh.send_response(Some(2));
     shield.idle().await;
     assert_eq!(read().await, (Some(2), Outcome::Hit));
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_can_be_warmed_and_pinned() {
+    let database = Database::default();
+    let users = database.shielded();
+    assert_eq!(users.shield().warm(users.clone(), |&id| id).run(1..=2).await.warmed, 2);
+    users.shield().pin(users.clone(), TTL, || 3).latest().await.unwrap();
+    for id in 1..=3 {
+        assert!(users.call(id).await.unwrap().is_some());
+    }
+    assert_eq!(database.loads(), 3);
 }

@@ -1,11 +1,16 @@
 //! A function from a key to an optional value, behind the preset.
 
-use std::fmt;
+use std::{
+    fmt,
+    task::{Context, Poll},
+};
 
-use tower::{BoxError, Layer};
+use tower::{BoxError, Layer, Service};
 
-use super::origin::Origin;
-use crate::{Error, Key, Keyed, Shareable, Shield, ShieldLayer, ShieldService, Ttl};
+use super::origin::{Load, Origin};
+use crate::{
+    Error, Key, Keyed, ResponseFuture, Shareable, Shield, ShieldLayer, ShieldService, Ttl,
+};
 
 type Lookup<K, V> = Keyed<K, K, Option<V>>;
 
@@ -18,7 +23,8 @@ impl<K: Key, V: Shareable> Lookup<K, V> {
 
 /// An `async fn(K) -> Result<Option<V>, E>` behind a [`ShieldLayer`]. `None` is absence.
 ///
-/// Clones are cheap and share everything.
+/// Clones are cheap and share everything. It is also a `Service<K>`, for [warming](Shield::warm) and
+/// [pinning](Shield::pin).
 ///
 /// ```
 /// use std::{io, time::Duration};
@@ -48,10 +54,11 @@ impl<K: Key, V: Shareable> ShieldedFn<K, V> {
         F: Future<Output = Result<Option<V>, E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        Self::behind(&ShieldLayer::new(&Shield::builder(Keyed::lookup()).build(), ttl), function)
+        Self::behind(ShieldLayer::new(&Shield::builder(Keyed::lookup()).build(), ttl), function)
     }
 
-    /// Puts `function` behind a layer of your own, for a gate, a limit, budgets or Redis.
+    /// Puts `function` behind a layer of your own, for a gate, a limit, budgets or Redis. The
+    /// keys don't say which function they are for, so each function needs a shield of its own.
     ///
     /// ```
     /// # use std::{io, time::Duration};
@@ -63,10 +70,10 @@ impl<K: Key, V: Shareable> ShieldedFn<K, V> {
     /// let layer = ShieldLayer::new(&shield, Duration::from_secs(300))
     ///     .gate(&known, |id: &u64| Some(*id))
     ///     .rate_limit(500, Duration::from_secs(1));
-    /// let users = ShieldedFn::behind(&layer, find_user);
+    /// let users = ShieldedFn::behind(layer, find_user);
     /// ```
     pub fn behind<F, E>(
-        layer: &ShieldLayer<Lookup<K, V>>,
+        layer: ShieldLayer<Lookup<K, V>>,
         function: impl Fn(K) -> F + Send + Sync + 'static,
     ) -> Self
     where
@@ -89,6 +96,20 @@ impl<K: Key, V: Shareable> ShieldedFn<K, V> {
     /// The shield, for invalidation and stats.
     pub fn shield(&self) -> &Shield<Lookup<K, V>> {
         self.0.shield()
+    }
+}
+
+impl<K: Key, V: Shareable> Service<K> for ShieldedFn<K, V> {
+    type Response = Option<V>;
+    type Error = Error;
+    type Future = ResponseFuture<Load<Option<V>>, Result<Option<V>, Error>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.0.poll_ready(cx)
+    }
+
+    fn call(&mut self, key: K) -> Self::Future {
+        self.0.call(key)
     }
 }
 

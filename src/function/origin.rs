@@ -8,7 +8,7 @@ use std::{
 use futures_util::future::BoxFuture;
 use tower::{BoxError, Service};
 
-type Load<V> = BoxFuture<'static, Result<V, BoxError>>;
+pub(super) type Load<V> = BoxFuture<'static, Result<V, BoxError>>;
 
 /// Unlike `BoxCloneSyncService`, it is cloned without an allocation, and every call clones it.
 pub(super) struct Origin<K, V>(Arc<dyn Fn(K) -> Load<V> + Send + Sync>);
