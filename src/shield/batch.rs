@@ -12,6 +12,8 @@ impl<P: Protocol> Shield<P> {
     /// before the call. The target is one resource: there are no wildcards, so
     /// [tag](crate::Tags) what changes together.
     ///
+    /// For HTTP it is a URL, so percent-encode a name that may hold `%`, `?` or `#`.
+    ///
     /// # Errors
     ///
     /// If the target is malformed, or a fleet could not confirm.
