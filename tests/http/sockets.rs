@@ -1,9 +1,13 @@
 //! Over loopback sockets, in both versions of HTTP.
 
-use std::net::SocketAddr;
+use std::{convert::Infallible, net::SocketAddr};
 
-use axum::extract::Request;
-use futures_util::future::join_all;
+use axum::{
+    Router,
+    body::Body,
+    extract::{Path, Request},
+};
+use futures_util::{future::join_all, stream};
 use http::Version;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -11,7 +15,7 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
 };
-use tower_shield::Shield;
+use tower_shield::{Shield, ShieldLayer};
 
 use crate::support::*;
 
@@ -24,20 +28,44 @@ async fn serve(app: &App) -> SocketAddr {
     address
 }
 
-/// On a connection of its own, with the host where that version puts it.
 async fn get(server: SocketAddr, version: Version, host: &str, path: &str) -> Got {
+    call(server, version, "GET", host, path).await
+}
+
+/// On a connection of its own, with the host where that version puts it.
+async fn call(server: SocketAddr, version: Version, method: &str, host: &str, path: &str) -> Got {
     let socket = TokioIo::new(TcpStream::connect(server).await.unwrap());
     let response = if version == Version::HTTP_2 {
         let (mut sender, connection) =
             http2::handshake(TokioExecutor::new(), socket).await.unwrap();
         tokio::spawn(connection);
-        sender.send_request(request("GET", &format!("http://{host}{path}"), &[])).await
+        sender.send_request(request(method, &format!("http://{host}{path}"), &[])).await
     } else {
         let (mut sender, connection) = http1::handshake(socket).await.unwrap();
         tokio::spawn(connection);
-        sender.send_request(request("GET", path, &[("host", host)])).await
+        sender.send_request(request(method, path, &[("host", host)])).await
     };
     Got::read(response.unwrap()).await
+}
+
+#[tokio::test]
+async fn a_proxied_chunked_response_arrives_whole_however_much_of_it_was_read() {
+    let shield = Shield::http();
+    let proxy = axum::routing::any(async |Path((size, _)): Path<(usize, String)>| {
+        let chunks = ["a", "b"].map(|letter| Ok::<_, Infallible>(letter.repeat(size)));
+        ([("transfer-encoding", "chunked")], Body::from_stream(stream::iter(chunks)))
+    });
+    let router =
+        Router::new().route("/{size}/{caller}", proxy).layer(ShieldLayer::new(&shield, TTL));
+    let server = serve(&App { shield, router, origin: Origin::default() }).await;
+    for size in [1, 1 << 20] {
+        for (caller, version) in VERSIONS.into_iter().enumerate() {
+            for method in ["POST", "GET", "GET"] {
+                let got = call(server, version, method, "a", &format!("/{size}/{caller}")).await;
+                assert!(got.body == "a".repeat(size) + &"b".repeat(size), "{method} {size}");
+            }
+        }
+    }
 }
 
 #[tokio::test]
@@ -58,10 +86,10 @@ async fn each_host_gets_its_own_answer() {
 
 #[tokio::test]
 async fn one_limit_holds_over_two_routes_and_fifty_connections() {
-    let layer = tower_shield::ShieldLayer::new(&Shield::http(), TTL).rate_limit(5, secs(36_000));
+    let layer = ShieldLayer::new(&Shield::http(), TTL).rate_limit(5, secs(36_000));
     let mut app = App::with_headers(&[]);
     let route = axum::routing::get(async |_: Request| ());
-    app.router = axum::Router::new().route("/a", route.clone()).route("/b", route).layer(layer);
+    app.router = Router::new().route("/a", route.clone()).route("/b", route).layer(layer);
     let server = serve(&app).await;
 
     let all = join_all((0..50).map(async |caller| {

@@ -4,7 +4,12 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Request, Response, StatusCode, header, response::Parts};
 
 use super::{
-    Http, HttpAnswer, envelope::Selector, freshness, headers::list, key, several_ids::SeveralIds,
+    Http, HttpAnswer,
+    envelope::Selector,
+    freshness,
+    headers::{has, list},
+    key,
+    several_ids::SeveralIds,
 };
 use crate::{
     Error, ErrorKind,
@@ -45,6 +50,13 @@ pub(super) fn length(headers: &HeaderMap, body: &impl http_body::Body) -> Option
     declared.or(body.size_hint().exact())
 }
 
+/// A proxied body that has been read whole gets a `Content-Length`, and hyper won't send both.
+pub(super) fn unchunk(headers: &mut HeaderMap) {
+    if has(headers, &header::TRANSFER_ENCODING) {
+        headers.remove(header::TRANSFER_ENCODING);
+    }
+}
+
 /// What the head of a response allows.
 struct Terms {
     limits: Limits,
@@ -75,6 +87,7 @@ impl Http {
                 Buffered::Unfinished(body, why) => (body, Verdict::unkept(class, why)),
                 Buffered::Broken(body) => (body, Verdict::failure(Error::new(ErrorKind::Origin))),
                 Buffered::Whole { data, trailers } => {
+                    unchunk(&mut parts.headers);
                     let verdict = if length.is_some_and(|length| length != data.len() as u64) {
                         Verdict::failure(Error::new(ErrorKind::Origin))
                     } else {

@@ -221,9 +221,9 @@ where
     async fn await_write(
         &self,
         result: Result<Response<B>, E>,
-        max_body: usize,
+        _max_body: usize,
     ) -> Result<Self::Response, E> {
-        Ok(write::read_ahead(result?, max_body).await)
+        Ok(write::read_ahead(result?).await)
     }
 
     fn follow_stream(response: &mut Self::Response, epilogue: impl FnOnce() -> Epilogue) {

@@ -8,21 +8,30 @@ use http::{HeaderMap, Method, Request, Response, StatusCode, Uri, header::LOCATI
 use super::{Head, Http, OnWrite, capture, key, resource, several_ids::SeveralIds};
 use crate::{
     ErrorKind,
-    protocol::{Body, Effect, buffer::buffer},
+    protocol::{
+        Body, Effect,
+        buffer::{Buffered, buffer},
+    },
     shield::Subject,
 };
 
-/// Takes what is there already of a body of unknown length. A compressed one then ends here, and
-/// needs no second invalidation.
+/// A body that is made as it is read must not hold up the invalidation for long.
+const READ_AHEAD: usize = 64 * 1024;
+
+/// Takes what comes of a body of unknown length by the timer's next tick. A compressed one then
+/// ends here, and needs no second invalidation.
 pub(super) async fn read_ahead<B: http_body::Body<Data = Bytes>>(
     response: Response<B>,
-    max_body: usize,
 ) -> Response<Body<B>> {
     if capture::length(response.headers(), response.body()).is_some() {
         return response.map(Body::untouched);
     }
-    let (parts, body) = response.into_parts();
-    Response::from_parts(parts, buffer(body, max_body, |_| Some(Duration::ZERO)).await.into_body())
+    let (mut parts, body) = response.into_parts();
+    let read = buffer(body, READ_AHEAD, |_| Some(Duration::ZERO)).await;
+    if let Buffered::Whole { .. } = read {
+        capture::unchunk(&mut parts.headers);
+    }
+    Response::from_parts(parts, read.into_body())
 }
 
 impl Http {
