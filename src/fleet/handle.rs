@@ -111,14 +111,15 @@ impl<P: Protocol> Shield<P> {
 
     /// Leaves the fleet, so that nobody waits for this node: gives up its membership and its
     /// loads' leases, and sends the changes that are still queued. Call it before the process exits.
-    /// First it waits for writes whose callers have left, since the fleet has yet to hear of them.
+    /// First it waits for writes through its layers, also those whose callers have left, so don't
+    /// call it from a write's handler.
     ///
     /// The shield goes on working as a [writer](Redis::writer_only) does, and its copies are
     /// unconfirmed. Without Redis, this does nothing.
     ///
     /// # Errors
     ///
-    /// If such a write outlasts [`stuck_after`](ShieldBuilder::stuck_after), or changes are queued
+    /// If a write outlasts [`stuck_after`](ShieldBuilder::stuck_after), or changes are queued
     /// and Redis stays out of reach for a [lease](Redis::lease). Call it again to wait longer. If
     /// the process exits, other nodes keep their old copies until a `clear` or the TTL.
     pub async fn shutdown(&self) -> Result<(), InvalidateError> {
@@ -127,7 +128,6 @@ impl<P: Protocol> Shield<P> {
         let hub = self.hub();
         let writes = timeout(hub.settings.stuck_after, hub.background.writes_ended()).await;
         node.shut_down().await?;
-        let cause = "a write whose caller has left is still running";
-        writes.map_err(|_| InvalidateError::Unconfirmed { cause: cause.to_owned() })
+        writes.map_err(|_| InvalidateError::StillWriting)
     }
 }

@@ -11,7 +11,8 @@ use http::HeaderMap;
 use http_body::{Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::epilogue::{Epilogue, WithEpilogue};
+use super::followed::Followed;
+use crate::shield::Epilogue;
 
 pin_project! {
     /// The body of a shielded response: the inner service's own, or a stored one.
@@ -46,7 +47,7 @@ struct Splice<B: http_body::Body> {
 
 enum Rest<B: http_body::Body> {
     Unread(Pin<Box<B>>),
-    Followed(WithEpilogue<B>),
+    Followed(Followed<B>),
     Last(Option<Result<HeaderMap, B::Error>>),
 }
 
@@ -85,7 +86,7 @@ impl<B: http_body::Body> Body<B> {
     }
 }
 
-impl<B: http_body::Body<Data = Bytes>> Body<B> {
+impl<B: http_body::Body<Data = Bytes, Error: Send> + Send + 'static> Body<B> {
     /// Runs an epilogue after the origin's last frame, unless that has been read already.
     pub(crate) fn follow_with(&mut self, epilogue: impl FnOnce() -> Epilogue) {
         let is_read = match &self.source {
@@ -96,7 +97,7 @@ impl<B: http_body::Body<Data = Bytes>> Body<B> {
             }
         };
         if !is_read {
-            let rest = Rest::Followed(WithEpilogue::new(mem::take(self), epilogue()));
+            let rest = Rest::Followed(Followed::new(mem::take(self), epilogue()));
             *self = Self::spliced(Bytes::new(), rest);
         }
     }

@@ -7,6 +7,7 @@ use http::HeaderMap;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Body, SharedBody, Unkept};
+use crate::time::after;
 
 /// How long a body may go on arriving before it is taken for a stream.
 pub(crate) const PATIENCE: Duration = Duration::from_millis(100);
@@ -46,7 +47,7 @@ pub(crate) async fn buffer<B: http_body::Body<Data = Bytes>>(
         if body.is_end_stream() {
             break None;
         }
-        deadline = deadline.or_else(|| patience(&read).map(|wait| Instant::now() + wait));
+        deadline = deadline.or_else(|| patience(&read).map(|wait| after(Instant::now(), wait)));
         let next = poll_fn(|cx| body.as_mut().poll_frame(cx));
         let next = match deadline {
             Some(deadline) => timeout_at(deadline, next).await.ok(),

@@ -3,7 +3,7 @@
 mod address;
 mod body;
 mod buffer;
-mod epilogue;
+mod followed;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 pub(crate) mod http;
@@ -19,7 +19,6 @@ use futures_util::future::BoxFuture;
 
 pub(crate) use self::{
     address::Address,
-    epilogue::Epilogue,
     key_of::KeyOf,
     shared_body::SharedBody,
     verdict::{Capture, Captured, Limits, Note, Unkept, Verdict},
@@ -33,7 +32,7 @@ pub use self::{
 };
 use crate::{
     Bypass, Error, ErrorKind, InvalidateError,
-    shield::{Digest, Subject},
+    shield::{Digest, Epilogue, Subject},
 };
 
 /// A kind of traffic that a shield understands: [`Http`], [`Keyed`] or `Grpc`.

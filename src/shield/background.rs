@@ -1,13 +1,14 @@
 //! Work that outlives the request that caused it.
 
-use futures_util::FutureExt;
 use tokio::{runtime::Handle, sync::watch};
 use tracing::Instrument;
 
 use super::Shield;
 use crate::protocol::Protocol;
 
-/// Each task holds a receiver, so a channel is closed exactly when none is running.
+/// Each piece of work holds one, so its channel is closed exactly when none is running.
+pub(crate) type Running = watch::Receiver<()>;
+
 #[derive(Default)]
 pub(crate) struct Background {
     all: watch::Sender<()>,
@@ -27,10 +28,9 @@ impl Background {
         }
     }
 
-    /// [Spawns](Self::spawn) a write whose caller has left.
-    pub(crate) fn spawn_write(&self, write: impl Future + Send + 'static) {
-        let running = self.writes.subscribe();
-        self.spawn(write.map(|_| drop(running)));
+    /// A write counts until this is dropped, whether or not its caller still waits.
+    pub(crate) fn begin_write(&self) -> Running {
+        self.writes.subscribe()
     }
 
     #[cfg(feature = "redis")]

@@ -64,6 +64,8 @@ pub enum InvalidateError {
         /// What kept the fleet from confirming.
         cause: String,
     },
+    /// The shield has shut down, and a write through it has yet to end and invalidate.
+    StillWriting,
 }
 
 impl fmt::Display for InvalidateError {
@@ -77,6 +79,9 @@ impl fmt::Display for InvalidateError {
             }
             Self::GuardNotOpened { cause } => {
                 write!(f, "no write guard is open, as the fleet could not confirm it: {cause}")
+            }
+            Self::StillWriting => {
+                f.write_str("a write is still running, and has yet to invalidate")
             }
         }
     }

@@ -5,12 +5,13 @@ use std::sync::{
     atomic::{AtomicU32, AtomicU64, Ordering},
 };
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use super::{
     Background, Change, Counters, Fleet, Gates, InvalidateError, Ledger, Settings, Switches, Trust,
 };
-use crate::random;
+use crate::{Standing, random};
 
 /// Names one layer's part of the store and of the tickets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -88,6 +89,18 @@ impl Hub {
                 None => Ok(()),
             }
         }
+    }
+
+    /// [`commit`](Self::commit) for a write through a layer, which a fleet's failure doesn't fail.
+    pub(crate) fn commit_write(
+        &self,
+        changes: Vec<Change>,
+    ) -> impl Future<Output = Standing> + Send + use<> {
+        self.commit(changes).map(|confirmation| {
+            let Err(error) = confirmation else { return Standing::Confirmed };
+            tracing::warn!(%error, "a write's invalidation is unconfirmed");
+            Standing::Unconfirmed
+        })
     }
 
     /// For callers that can't wait, such as destructors.

@@ -6,6 +6,7 @@ mod builder;
 mod change;
 mod counters;
 mod digest;
+mod epilogue;
 mod flag;
 mod fleet;
 mod flight;
@@ -38,6 +39,7 @@ pub(crate) use self::{
     change::{Change, GuardId, Subject},
     counters::{BreakerGauge, Counters},
     digest::Digest,
+    epilogue::Epilogue,
     flag::{Flag, Moment, Seq},
     fleet::Fleet,
     flight::{Boarding, Flights, Landing, Pilot, Wait},

@@ -123,7 +123,7 @@ impl<T> Drop for Persevering<'_, T> {
             Duty::Until(end) => {
                 self.hub.background.spawn(async move { drop(timeout_at(end, work).await) });
             }
-            Duty::ToTheEnd => self.hub.background.spawn_write(work),
+            Duty::ToTheEnd => self.hub.background.spawn(async move { drop(work.await) }),
         }
     }
 }

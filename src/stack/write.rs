@@ -6,12 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use futures_util::FutureExt;
-
 use crate::{
     Shield, Standing,
     protocol::{Effect, Returns},
-    shield::{Change, Hub},
+    shield::{Change, Epilogue},
 };
 
 /// A write that has reached the inner service. Dropped unfinished, as when its runtime stops, it
@@ -20,15 +18,6 @@ pub(super) struct OpenWrite<'a, P: Returns<Res, Err>, Res, Err> {
     shield: &'a Shield<P>,
     asked: Option<&'a P::Asked>,
     inner_result: PhantomData<fn(Result<Res, Err>)>,
-}
-
-/// Invalidates now. The future waits for a fleet, whose failure doesn't fail the write.
-fn commit(hub: &Hub, changes: Vec<Change>) -> impl Future<Output = Standing> + Send + use<> {
-    hub.commit(changes).map(|confirmation| {
-        let Err(error) = confirmation else { return Standing::Confirmed };
-        tracing::warn!(%error, "a write's invalidation is unconfirmed");
-        Standing::Unconfirmed
-    })
 }
 
 impl<'a, P: Returns<Res, Err>, Res, Err> OpenWrite<'a, P, Res, Err> {
@@ -41,19 +30,17 @@ impl<'a, P: Returns<Res, Err>, Res, Err> OpenWrite<'a, P, Res, Err> {
         self.asked = None;
     }
 
-    /// [`commit`]s now, and again at the end of a response that is still streaming.
+    /// Invalidates now, and again at the end of a response that is still streaming. The future
+    /// waits for a fleet.
     pub(super) fn finish(
         mut self,
         response: Option<&mut P::Response>,
     ) -> impl Future<Output = Standing> + Send + use<P, Res, Err> {
         let (hub, changes) = (self.shield.hub(), self.changes(response.as_deref()));
         if let Some(response) = response.filter(|_| !changes.is_empty()) {
-            P::follow_stream(response, || {
-                let (hub, changes) = (Arc::clone(hub), changes.clone());
-                Box::new(move || commit(&hub, changes).map(drop).boxed())
-            });
+            P::follow_stream(response, || Epilogue::new(hub, changes.clone()));
         }
-        commit(hub, changes)
+        hub.commit_write(changes)
     }
 
     fn changes(&mut self, response: Option<&P::Response>) -> Vec<Change> {

@@ -12,7 +12,7 @@ use std::{
 use http::Request;
 use tokio::time::timeout;
 use tower::Layer;
-use tower_shield::{Http, Outcome, Shield, ShieldLayer};
+use tower_shield::{Http, InvalidateError, Outcome, Shield, ShieldLayer};
 
 use crate::{cable::State, rig::*, servers::Server};
 
@@ -108,8 +108,7 @@ async fn shutdown_says_if_an_abandoned_write_is_stuck() {
     };
     let (_server, origin, [node]) = fleet_with(impatient, |preset| preset).await;
     abandon_a_write(&node, &origin).await;
-    let error = soon(node.shield.shutdown()).await.unwrap_err().to_string();
-    assert!(error.ends_with("a write whose caller has left is still running"), "{error}");
+    assert_eq!(soon(node.shield.shutdown()).await, Err(InvalidateError::StillWriting));
     assert!(!node.stats().member);
 
     origin.release();

@@ -259,3 +259,24 @@ async fn a_write_that_commits_after_its_headers_invalidates_after_that_even_if_i
     sleep(Duration::from_secs(2)).await;
     assert_eq!(send(&link, get()).await.body, frame(&[2]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_response_is_too_large_to_hold_back_invalidates_at_its_end() {
+    let version = Arc::new(AtomicUsize::new(1));
+    let (link, _) = shielded(move |request| {
+        let version = Arc::clone(&version);
+        std::future::ready(if request.uri().path() == UPDATE {
+            let commit = stream::once(async move {
+                version.store(2, SeqCst);
+                Frame::trailers(headers(OK))
+            });
+            Response::new(body(stream::iter([data(&frame(&vec![0; 5 << 20]))]).chain(commit)))
+        } else {
+            reply(&frame(&[version.load(SeqCst) as u8]), Some(headers(OK)))
+        })
+    });
+    let write = link.clone().oneshot(request(UPDATE, &[], whole(&frame(&[8, 7])))).await.unwrap();
+    assert_eq!(send(&link, get()).await.body, frame(&[1]));
+    assert_eq!(write.into_body().collect().await.unwrap().trailers(), Some(&headers(OK)));
+    assert_eq!(send(&link, get()).await.body, frame(&[2]));
+}

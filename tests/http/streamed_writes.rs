@@ -8,7 +8,10 @@ use http::{HeaderMap, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody};
 use parking_lot::Mutex;
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep},
+};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_shield::ShieldLayer;
@@ -60,7 +63,7 @@ async fn it_invalidates_before_its_head_leaves_and_again_before_its_body_ends() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn trailers_an_error_and_a_caller_who_leaves_end_it_too() {
+async fn trailers_and_an_error_end_it_too() {
     let app = App::new(|_, _| ());
     let trailers = HeaderMap::from_iter([(http::header::ETAG, "\"2\"".parse().unwrap())]);
     let (handler, mut body) = begin(&app).await;
@@ -74,9 +77,40 @@ async fn trailers_an_error_and_a_caller_who_leaves_end_it_too() {
     handler.send(Err(io::Error::other("broken"))).unwrap();
     let end = async { assert_eq!(body.frame().await.unwrap().unwrap_err().to_string(), "broken") };
     assert_eq!(app.dropped_by(&["/"], end).await, ["/"]);
+}
 
-    let (_handler, body) = begin(&app).await;
-    assert_eq!(app.dropped_by(&["/"], async { drop(body) }).await, ["/"]);
+#[tokio::test(start_paused = true)]
+async fn it_runs_to_its_end_when_its_caller_leaves() {
+    let app = App::new(|_, _| ());
+    let (handler, body) = begin(&app).await;
+    drop(body);
+    sleep(secs(9)).await;
+    handler.send(data("still working")).unwrap();
+    let end = async {
+        drop(handler);
+        app.shield.idle().await;
+    };
+    assert_eq!(app.dropped_by(&["/"], end).await, ["/"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_that_never_ends_is_read_on_only_for_so_long_and_so_far() {
+    let app = App::new(|_, _| ());
+    let (handler, body) = begin(&app).await;
+    let leave = async {
+        let start = Instant::now();
+        drop(body);
+        app.shield.idle().await;
+        assert_eq!((start.elapsed().as_secs(), handler.is_closed()), (10, true));
+    };
+    assert_eq!(app.dropped_by(&["/"], leave).await, ["/"]);
+
+    let body = post(&app, Body::new(StreamBody::new(stream::repeat_with(|| data("again"))))).await;
+    let leave = async {
+        drop(body);
+        app.shield.idle().await;
+    };
+    assert_eq!(app.dropped_by(&["/"], leave).await, ["/"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -84,7 +118,9 @@ async fn a_body_that_is_all_there_invalidates_once() {
     let app = App::new(|_, _| ());
     let unknown_length = StreamBody::new(stream::iter([data("do"), data("ne")]));
     for body in [Body::from("done"), Body::new(unknown_length)] {
+        app.get("/").await;
         let body = post(&app, body).await;
+        assert!(!app.get("/").await.is_hit());
         let end = async { assert_eq!(body.collect().await.unwrap().to_bytes(), "done") };
         assert!(app.dropped_by(&["/"], end).await.is_empty());
     }

@@ -43,11 +43,14 @@ use self::{
 };
 pub use self::{fallback::Fallback, request::Request};
 use super::{
-    Accepts, Body, Caller, Class, Effect, Epilogue, HttpAnswer, Intent, Note, Protocol, Reception,
-    Returns, Verdict,
+    Accepts, Body, Caller, Class, Effect, HttpAnswer, Intent, Note, Protocol, Reception, Returns,
+    Verdict,
     http::{cache_status, envelopes::Envelopes, freshness, owned_key::OwnedKey},
 };
-use crate::{Bypass, Error, ErrorKind, ShieldService, shield::Digest};
+use crate::{
+    Bypass, Error, ErrorKind, ShieldService,
+    shield::{Digest, Epilogue},
+};
 
 type Response = http::Response<Body<TonicBody>>;
 

@@ -12,10 +12,10 @@ use super::{
 use crate::{
     Bypass, Error, ErrorKind,
     protocol::{
-        Accepts, Body, Caller, Class, Effect, Epilogue, Intent, Note, Protocol, Reception, Returns,
+        Accepts, Body, Caller, Class, Effect, Intent, Note, Protocol, Reception, Returns,
         SharedBody, Verdict,
     },
-    shield::Digest,
+    shield::{Digest, Epilogue},
 };
 
 impl<'a> Caller<'a, Http> {
