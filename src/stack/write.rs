@@ -45,29 +45,31 @@ impl<'a, P: Returns<Res, Err>, Res, Err> OpenWrite<'a, P, Res, Err> {
 
     fn changes(&mut self, response: Option<&P::Response>) -> Vec<Change> {
         let Some(asked) = self.asked.take() else { return Vec::new() };
-        // The user's aliases and mappings run here, after the commit.
-        catch_unwind(AssertUnwindSafe(|| self.work_out(asked, response))).unwrap_or_else(|_| {
-            tracing::error!("a closure panicked over what a write changed, so all is invalidated");
-            vec![Change::Clear]
-        })
-    }
-
-    fn work_out(&self, asked: &P::Asked, response: Option<&P::Response>) -> Vec<Change> {
         let readers: Vec<Arc<_>> =
             self.shield.core().id_readers.read().iter().filter_map(|it| it.upgrade()).collect();
         let (mut ids, mut changes) = (Vec::new(), Vec::new());
-        self.shield.protocol().effects(asked, response, &mut |effect| match effect {
+        let mut note = |effect: Effect<'_, P>| match effect {
             Effect::Invalidate(subject) => changes.push(Change::Invalidate(subject)),
             Effect::Expire(subject) => changes.push(Change::Expire(subject)),
             // A closure that was written for one route's reads sees every route's writes.
-            Effect::Exists(head) => ids.extend(
-                readers.iter().filter_map(|id| catch_unwind(AssertUnwindSafe(|| id(head))).ok()?),
-            ),
-        });
+            Effect::Exists(head) => {
+                ids.extend(readers.iter().filter_map(|id| unless_it_panics(|| id(head))?))
+            }
+        };
+        // The user's aliases and mappings run here, after the commit.
+        if unless_it_panics(|| self.shield.protocol().effects(asked, response, &mut note)).is_none()
+        {
+            tracing::error!("a closure panicked over what a write changed, so all is invalidated");
+            changes = vec![Change::Clear];
+        }
         ids.sort_unstable_by_key(|id| id.0);
         ids.dedup();
         ids.into_iter().map(Change::Announce).chain(changes).collect()
     }
+}
+
+fn unless_it_panics<T>(work: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).ok()
 }
 
 impl<P: Returns<Res, Err>, Res, Err> Drop for OpenWrite<'_, P, Res, Err> {

@@ -117,3 +117,25 @@ async fn a_write_tells_the_gate_however_it_spells_its_resource() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_aliased_write_keeps_its_encoding_its_host_and_the_rest_of_its_query() {
+    let alias = |name: &str| Some(name.replacen("/v1/tags?name=", "/tags/", 1).replace("/v1", ""));
+    let shield = Shield::builder(Http::new().id_param("name").alias(alias)).build();
+    let known = KnownIds::<String>::new(100).seed(1);
+    known.load([String::new()]);
+    let id = |it: Head<'_>| {
+        Some([it.uri().host()?, &it.query_param("org")?, &it.path_param("/tags/{name}")?].join(" "))
+    };
+    let app = App::on(&shield, |layer| layer.gate(&known, id), |_, _| ());
+    for name in ["c%23", "why%3F", "a%2Fb", "%2541", "zo%C3%AB"] {
+        for (org, write) in
+            [(1, format!("/v1/tags/{name}?")), (2, format!("/v1/tags?name={name}&"))]
+        {
+            let read = format!("http://a/tags/{name}?org={org}");
+            assert_eq!(app.get(&read).await.header("cache-status"), GATED);
+            app.call("PUT", &format!("http://a{write}org={org}"), &[]).await;
+            assert_eq!(app.get(&read).await.status, 200, "{write}");
+        }
+    }
+}

@@ -107,6 +107,8 @@ async fn a_write_to_too_many_ids_is_refused_before_the_origin() {
     let requests = app.shield.stats().requests;
     assert_eq!((requests.count(Outcome::Refused), requests.total(), app.origin.calls()), (3, 3, 0));
     assert_eq!(app.get(&format!("/u?{}", too_many[0])).await.status, 200, "a read passes");
+    let search = App::counting(&app.shield.on_write(OnWrite::Ignore));
+    assert_eq!(search.call("POST", &format!("/u?{}", too_many[0]), &[]).await.status, 200);
 }
 
 #[tokio::test(start_paused = true)]
@@ -244,9 +246,11 @@ async fn another_routes_gate_that_panics_over_a_write_changes_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_alias_that_panics_after_a_commit_leaves_no_old_copy() {
+async fn an_alias_that_panics_after_a_commit_leaves_no_old_copy_and_no_gated_id() {
     let alias = |name: &str| Some(name.strip_prefix("/users/").expect("a user").to_owned());
-    let app = App::counting(&Shield::builder(Http::new().alias(alias)).build());
+    let app = app(&Shield::builder(Http::new().alias(alias)).build());
     let write = async { assert_eq!(app.call("PUT", "/users/7", &[]).await.status, 200) };
     assert_eq!(app.dropped_by(&["/users/7"], write).await, ["/users/7"]);
+    app.call("PUT", "/users/9", &[]).await;
+    assert_eq!(app.get("/users/9").await.status, 200);
 }

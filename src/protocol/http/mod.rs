@@ -20,6 +20,7 @@ mod refusal;
 mod resource;
 mod rules;
 mod several_ids;
+mod spellings;
 mod target;
 mod write;
 
@@ -73,7 +74,8 @@ impl Http {
     }
 
     /// Gives a resource that has several names a single one, so that a write under any of them
-    /// covers all. `alias` sees the decoded path, followed by any [ids](Self::id_param).
+    /// covers all. `alias` sees the decoded path, followed by any [ids](Self::id_param). After a
+    /// write it also sees them as they were sent, to find the URL that the gates are told of.
     ///
     /// ```
     /// // `/users/042` is `/users/42`.

@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 
 use crate::shield::Digest;
 
-type Ids<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
+/// A decoded name and value.
+type Pair<'a> = (Cow<'a, str>, Cow<'a, str>);
 type Alias = dyn Fn(&str) -> Option<String> + Send + Sync;
 
 #[derive(Clone, Default)]
@@ -23,22 +24,11 @@ impl Naming {
         if ids.is_empty() && self.aliases.is_empty() && is_plainly_normal(path) {
             return Digest::of_resource(path.as_bytes());
         }
-        self.digest(name(path, ids))
-    }
-
-    /// The URL, and the others by which readers are likely to ask for its resource.
-    pub(super) fn spellings(&self, uri: &Uri) -> Vec<Uri> {
-        let aliased = || parse(self.alias(name(uri.path(), self.ids(uri))).as_bytes());
-        let aliased = (!self.aliases.is_empty()).then(aliased).flatten();
-        let mut spellings = vec![uri.clone()];
-        for uri in [uri].into_iter().chain(&aliased) {
-            let plain = normal_path(resolve(uri.path().split('/')));
-            let slashed = plain.clone() + "/";
-            spellings
-                .extend([plain, slashed].iter().filter_map(|it| retarget(uri, it, uri.query())));
-            spellings.dedup();
+        let mut name = normal_path(segments(path));
+        for (place, (param, value)) in ids.into_iter().enumerate() {
+            name.extend([if place == 0 { "?" } else { "&" }, &param, "=", &value]);
         }
-        spellings
+        self.digest(name)
     }
 
     /// The collection that a resource belongs to: `/users` for `/users/7` and for `/users?id=7`.
@@ -51,7 +41,7 @@ impl Naming {
     }
 
     /// Sorted, and each once.
-    fn ids<'a>(&self, uri: &'a Uri) -> Ids<'a> {
+    fn ids<'a>(&self, uri: &'a Uri) -> Vec<Pair<'a>> {
         let query = uri.query().filter(|_| !self.id_params.is_empty()).unwrap_or_default();
         let pairs = form_urlencoded::parse(query.as_bytes());
         let mut ids: Vec<_> = pairs.filter(|(param, _)| self.is_id(param)).collect();
@@ -64,21 +54,18 @@ impl Naming {
         self.id_params.iter().any(|id| id == param)
     }
 
-    fn alias(&self, name: String) -> String {
+    /// The id in one `name=value` of a query.
+    pub(super) fn id_in<'a>(&self, pair: &'a str) -> Option<Pair<'a>> {
+        form_urlencoded::parse(pair.as_bytes()).find(|(name, _)| self.is_id(name))
+    }
+
+    pub(super) fn alias(&self, name: String) -> String {
         self.aliases.iter().fold(name, |name, alias| alias(&name).unwrap_or(name))
     }
 
     fn digest(&self, name: String) -> Digest {
         Digest::of_resource(self.alias(name).as_bytes())
     }
-}
-
-fn name(path: &str, ids: Ids<'_>) -> String {
-    let mut name = normal_path(segments(path));
-    for (place, (param, value)) in ids.into_iter().enumerate() {
-        name.extend([if place == 0 { "?" } else { "&" }, &param, "=", &value]);
-    }
-    name
 }
 
 /// Whether a path has nothing to decode or resolve, as most don't.
@@ -106,9 +93,15 @@ fn resolve<T: AsRef<str>>(segments: impl Iterator<Item = T>) -> Segments<T> {
     resolved
 }
 
+/// Without empty or dot segments, and still encoded.
+pub(super) fn resolved(path: &str) -> String {
+    normal_path(resolve(path.split('/')))
+}
+
 /// Another path and query on the same server.
 pub(super) fn retarget(uri: &Uri, path: &str, query: Option<&str>) -> Option<Uri> {
-    let target = [path].into_iter().chain(query).collect::<Vec<_>>().join("?");
+    let target =
+        [path].into_iter().chain(query.filter(|it| !it.is_empty())).collect::<Vec<_>>().join("?");
     Builder::from(uri.clone()).path_and_query(target).build().ok()
 }
 

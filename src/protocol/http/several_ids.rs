@@ -27,7 +27,7 @@ impl<'a> SeveralIds<'a> {
         let query = uri.query().filter(|query| !naming.id_params.is_empty() && query.contains('&'));
         let mut several = Self { uri, ids: BTreeMap::new(), others: Vec::new() };
         for pair in query?.split('&') {
-            match form_urlencoded::parse(pair.as_bytes()).find(|(name, _)| naming.is_id(name)) {
+            match naming.id_in(pair) {
                 Some((name, id)) => drop(several.ids.entry(name).or_default().insert(id, pair)),
                 None => several.others.push(pair),
             }

@@ -36,7 +36,9 @@ pub(super) async fn read_ahead<B: http_body::Body<Data = Bytes>>(
 
 impl Http {
     pub(super) fn objection_to_write(&self, uri: &Uri) -> Option<ErrorKind> {
-        SeveralIds::of(uri, &self.naming)?.are_too_many().then_some(ErrorKind::TooManyIds)
+        let several =
+            SeveralIds::of(uri, &self.naming).filter(|_| self.rules.on_write != OnWrite::Ignore);
+        several?.are_too_many().then_some(ErrorKind::TooManyIds)
     }
 
     pub(super) fn write_effects(
@@ -66,7 +68,6 @@ impl Http {
         if method != Method::DELETE {
             let mut read = asked.clone();
             *read.method_mut() = Method::GET;
-            // A gate's closure may find the id in only one of them.
             for spelling in targets().flat_map(|uri| self.naming.spellings(uri)) {
                 *read.uri_mut() = spelling;
                 effect(Effect::Exists(Head::of(&read)));
