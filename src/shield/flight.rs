@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, protocol::Protocol, stack::Reply, sync::Mutex, tim
 const LATE_BOARDING: Duration = Duration::from_millis(100);
 
 /// One ticket's flights: at most one for each coalescing layer.
-pub(crate) struct Flights<P: Protocol>(Mutex<SmallVec<[Arc<Flight<P>>; 1]>>);
+pub(crate) struct Flights<P: Protocol>(Mutex<SmallVec<Arc<Flight<P>>, 1>>);
 
 pub(crate) struct Flight<P: Protocol> {
     layer: LayerId,

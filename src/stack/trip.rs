@@ -37,7 +37,7 @@ struct State {
     duty: Duty,
     /// Of the invalidation that its write made, if it made one.
     write: Option<Standing>,
-    luggage: SmallVec<[Arc<dyn Luggage>; 1]>,
+    luggage: SmallVec<Arc<dyn Luggage>, 1>,
 }
 
 /// What a call keeps until it has left the outermost service.

@@ -45,7 +45,7 @@ impl FirstVariant {
 }
 
 /// The slots of a family, oldest first.
-pub(super) type Members = SmallVec<[Slot; 2]>;
+pub(super) type Members = SmallVec<Slot, 2>;
 
 /// A slot is listed once for each entry that is in it or on its way in.
 #[derive(Default)]

@@ -47,7 +47,7 @@ pub(super) struct Pattern {
 }
 
 /// A name, and its value unless that is a blank.
-type Fields = SmallVec<[(&'static HeaderName, Option<&'static HeaderValue>); 4]>;
+type Fields = SmallVec<(&'static HeaderName, Option<&'static HeaderValue>), 4>;
 
 fn fields(given: &Replayable<'_>) -> Option<Fields> {
     let field = |&(name, value): &(_, _)| Some((common::name(name)?, common::value(value)));

@@ -108,7 +108,7 @@ pub(super) fn sized_for(names: usize) -> HeaderMap {
     HeaderMap::try_with_capacity(names).unwrap_or_default()
 }
 
-pub(super) type Replayable<'a> = SmallVec<[(&'a HeaderName, &'a HeaderValue); 8]>;
+pub(super) type Replayable<'a> = SmallVec<(&'a HeaderName, &'a HeaderValue), 8>;
 
 /// The response headers that may be replayed.
 pub(super) fn replayable(headers: &HeaderMap) -> Replayable<'_> {

@@ -14,7 +14,7 @@ thread_local! {
     static SCRATCH: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
 }
 
-pub(crate) type HeaderList<'a> = SmallVec<[(&'a str, &'a HeaderValue); 12]>;
+pub(crate) type HeaderList<'a> = SmallVec<(&'a str, &'a HeaderValue), 12>;
 
 #[derive(Default)]
 struct Scratch {

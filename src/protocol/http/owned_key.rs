@@ -26,20 +26,20 @@ pub struct OwnedKey {
     headers: Arc<[u8]>,
     /// The first field, which also has any identity and a gRPC call's message. A short one lies in
     /// its entry, where a hit is reading anyway.
-    url: SmallVec<[u8; 80]>,
+    url: SmallVec<u8, 80>,
 }
 
 /// A `SmallVec`'s own clone rounds its room up to a power of two, and only its length is weighed.
 impl Clone for OwnedKey {
     fn clone(&self) -> Self {
-        Self { headers: Arc::clone(&self.headers), url: SmallVec::from_slice(&self.url) }
+        Self { headers: Arc::clone(&self.headers), url: self.url[..].into() }
     }
 }
 
 impl KeyOf<[u8]> for OwnedKey {
     fn of(key: &[u8]) -> Self {
         let (url, headers) = key.split_at(fields(key).next().map_or(0, |it| LENGTH + it.len()));
-        Self { headers: shared(headers), url: SmallVec::from_slice(url) }
+        Self { headers: shared(headers), url: url.into() }
     }
 
     #[inline(always)]
@@ -66,7 +66,7 @@ impl OwnedKey {
     }
 
     /// Comparing is quadratic, and a few names are all that a diagnosis needs.
-    fn first_headers(&self) -> SmallVec<[(&[u8], &[u8]); 12]> {
+    fn first_headers(&self) -> SmallVec<(&[u8], &[u8]), 12> {
         const COMPARED: usize = 32;
         let mut fields = fields(&self.headers);
         std::iter::from_fn(|| fields.next().zip(fields.next())).take(COMPARED).collect()

@@ -74,7 +74,7 @@ fn is_plainly_normal(path: &str) -> bool {
     path.starts_with('/') && !path.ends_with('/') && !path.as_bytes().windows(2).any(needs_work)
 }
 
-type Segments<T> = SmallVec<[T; 8]>;
+type Segments<T> = SmallVec<T, 8>;
 
 /// Decoded, and without empty or dot segments. Merging too much only invalidates too much.
 fn segments(path: &str) -> Segments<Cow<'_, str>> {
