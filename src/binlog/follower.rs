@@ -1,6 +1,6 @@
 //! The running follower.
 
-use std::{convert::Infallible, fmt, pin::pin, sync::Arc, time::Duration};
+use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::select};
 use tokio::{
@@ -23,7 +23,7 @@ const SAVE_PAUSE: Duration = Duration::from_millis(100);
 pub struct Follower {
     report: Arc<Report>,
     /// Dropping this is the signal to stop.
-    alive: oneshot::Sender<Infallible>,
+    alive: oneshot::Sender<!>,
     task: JoinHandle<()>,
 }
 
@@ -71,7 +71,7 @@ async fn take_turns(
     seat: impl Seat,
     plan: Plan,
     report: Arc<Report>,
-    dropped: oneshot::Receiver<Infallible>,
+    dropped: oneshot::Receiver<!>,
 ) {
     // It outlasts a turn, for when Redis comes back empty.
     let settled = watch::Sender::new(None);
@@ -82,7 +82,7 @@ async fn take_turns(
             let (intake, passes) = passes::start(&plan, &report, &settled);
             let session = Session::new(&plan, &report, intake, resume);
             let work = race(race(session.run(), passes), save(&seat, &report, settled.subscribe()));
-            race(seat.keep(&report), work.map(|never| match never {})).await;
+            race(seat.keep(&report), work.map(|never| never)).await;
         }
     };
     race(dropped.map(drop), turns).await;
@@ -93,7 +93,7 @@ async fn save(
     seat: &impl Seat,
     report: &Report,
     mut settled: watch::Receiver<Option<Border>>,
-) -> Infallible {
+) -> ! {
     loop {
         let _ = settled.changed().await;
         let latest = settled.borrow_and_update().clone();

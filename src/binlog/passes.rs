@@ -3,7 +3,7 @@
 //! The server sends a transaction before readers can see it, so a load that follows the first
 //! pass may still store the old row.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use foldhash::HashSet;
 use futures_util::future::join3;
@@ -31,7 +31,7 @@ pub(super) fn start<'a>(
     plan: &'a Plan,
     report: &'a Report,
     settled: &'a watch::Sender<Option<Border>>,
-) -> (Intake, impl Future<Output = Infallible> + Send + 'a) {
+) -> (Intake, impl Future<Output = !> + Send + 'a) {
     let [(to_first, first), (to_early, early), (to_last, last)] =
         [(); 3].map(|()| mpsc::unbounded_channel());
     let (applied_to, applied) = watch::channel(None);

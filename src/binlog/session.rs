@@ -1,6 +1,6 @@
 //! Keeps a connection to the binlog for as long as it is this node's turn.
 
-use std::{convert::Infallible, panic::AssertUnwindSafe, time::Duration};
+use std::{panic::AssertUnwindSafe, time::Duration};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -46,7 +46,7 @@ impl<'a> Session<'a> {
         Self { plan, report, intake, resume: Mutex::new(resume) }
     }
 
-    pub(super) async fn run(&self) -> Infallible {
+    pub(super) async fn run(&self) -> ! {
         let (mut pause, mut tries) = (FIRST_PAUSE, 0);
         loop {
             self.report.role(Role::Connecting);
@@ -79,7 +79,7 @@ impl<'a> Session<'a> {
         *self.resume.lock() = Some(border);
     }
 
-    async fn follow(&self, from: Option<Border>) -> Result<Infallible, Fault> {
+    async fn follow(&self, from: Option<Border>) -> Result<!, Fault> {
         let server = &self.plan.server;
         let mut link = server.connect().await?;
         let (end, name_case) = self.survey(&mut link).await?;
@@ -100,7 +100,7 @@ impl<'a> Session<'a> {
     }
 
     /// Notes where the log ends, and waits to get there. That needs no clock of the server's.
-    async fn measure_lag(&self, link: &tokio::sync::Mutex<Link>) -> Result<Infallible, Fault> {
+    async fn measure_lag(&self, link: &tokio::sync::Mutex<Link>) -> Result<!, Fault> {
         let mut applied = self.intake.applied.clone();
         loop {
             let (asked, read) = (Instant::now(), self.resume.lock().clone());
@@ -117,7 +117,7 @@ impl<'a> Session<'a> {
     }
 }
 
-async fn read_all(mut events: Events, mut reader: Reader<'_>) -> Result<Infallible, Fault> {
+async fn read_all(mut events: Events, mut reader: Reader<'_>) -> Result<!, Fault> {
     loop {
         reader.read(&events.next().await?).await?;
         consume_budget().await;

@@ -7,7 +7,7 @@ use crate::setting::{above_zero, require};
 
 const LONGEST_NAMESPACE: usize = 64;
 const SHORTEST_LEASE: Duration = Duration::from_millis(100);
-const LONGEST_LEASE: Duration = Duration::from_secs(60 * 60);
+const LONGEST_LEASE: Duration = Duration::from_hours(1);
 
 /// The Redis (or Valkey) that a fleet shares. Give it to [`ShieldBuilder::redis`].
 ///

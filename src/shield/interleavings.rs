@@ -24,7 +24,7 @@ use crate::{
 
 const KEY: u8 = 1;
 const LAYER: LayerId = LayerId(0);
-const LONG: Duration = Duration::from_secs(3600);
+const LONG: Duration = Duration::from_hours(1);
 
 /// One row, its cache, and the latest version whose write has returned.
 struct World {

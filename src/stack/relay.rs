@@ -6,6 +6,7 @@
 use std::{
     any::{Any, TypeId},
     cell::Cell,
+    mem::DropGuard,
     num::NonZeroU16,
     pin::Pin,
     sync::{
@@ -45,17 +46,8 @@ impl<F: Future> Future for Surrounded<F> {
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let _outside = Restore(IS_SURROUNDED.replace(true));
+        let _outside = DropGuard::new(IS_SURROUNDED.replace(true), |was| IS_SURROUNDED.set(was));
         self.project().work.poll(cx)
-    }
-}
-
-/// Puts back what [`IS_SURROUNDED`] was.
-struct Restore(bool);
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        IS_SURROUNDED.set(self.0);
     }
 }
 

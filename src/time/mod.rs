@@ -13,7 +13,7 @@ pub(crate) use self::{
 };
 
 /// Longer than any process runs, and short enough to add to any instant.
-pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
+pub(crate) const FOREVER: Duration = Duration::from_hours(30 * 365 * 24);
 
 /// `start + span`, for spans up to [`Duration::MAX`].
 pub(crate) fn after(start: Instant, span: Duration) -> Instant {

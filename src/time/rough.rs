@@ -90,7 +90,7 @@ mod tests {
 
     use super::*;
 
-    const HOUR: Duration = Duration::from_secs(3600);
+    const HOUR: Duration = Duration::from_hours(1);
 
     #[tokio::test(start_paused = true)]
     async fn a_span_counts_from_its_start_and_ends_a_whole_slack_before_its_deadline() {
@@ -105,7 +105,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_span_of_years_hands_over_to_the_exact_time_after_seven_weeks() {
-        const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+        const WEEK: Duration = Duration::from_hours(7 * 24);
         let span = RoughSpan::new(Instant::now(), Instant::now() + crate::time::FOREVER);
         advance(7 * WEEK).await;
         assert_eq!(span.elapsed().map(|it| it.as_secs()), Some(7 * WEEK.as_secs()));

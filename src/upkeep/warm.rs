@@ -16,7 +16,7 @@ use crate::{Class, Protocol, Shield, setting::above_zero, stack::Purpose};
 
 const DEFAULT_CONCURRENCY: usize = 8;
 /// How long one item keeps trying while the limit says to wait.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_mins(1);
 
 type OnProgress = Box<dyn FnMut(WarmProgress) + Send>;
 

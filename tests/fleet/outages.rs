@@ -1,6 +1,6 @@
 //! Links that are cut, and a Redis that freezes, dies, forgets or fills up.
 
-use std::{panic::AssertUnwindSafe, time::Duration};
+use std::{assert_matches, panic::AssertUnwindSafe, time::Duration};
 
 use futures_util::{FutureExt, future::join_all};
 use http::Request;
@@ -65,7 +65,7 @@ async fn a_change_made_while_cut_off_holds_locally_and_reaches_the_fleet_later()
     cable.set(State::Cut);
     origin.write("/row");
     let error = soon(b.shield.invalidate("/row")).await.unwrap_err();
-    assert!(matches!(error, InvalidateError::Unconfirmed { .. }));
+    assert_matches!(error, InvalidateError::Unconfirmed { .. });
     assert!(error.to_string().contains("Redis is unreachable"), "{error}");
     assert_eq!(b.get("/row").await.version, Some(1));
     let written = b.send(Request::put("/other")).await;
@@ -104,7 +104,7 @@ async fn a_guard_that_the_fleet_cannot_confirm_says_that_it_is_not_open() {
     let (mut server, _origin, [node]) = fleet().await;
     server.kill();
     let error = soon(node.shield.guard("/row")).await.unwrap_err();
-    assert!(matches!(error, InvalidateError::GuardNotOpened { .. }));
+    assert_matches!(error, InvalidateError::GuardNotOpened { .. });
     let text = error.to_string();
     assert!(text.starts_with("no write guard is open") && text.contains("unreachable"), "{text}");
 }

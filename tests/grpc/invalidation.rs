@@ -1,6 +1,6 @@
 //! Writes through the layer, and invalidation by message.
 
-use std::{collections::HashMap, future::ready};
+use std::{assert_matches, collections::HashMap, future::ready};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -185,7 +185,7 @@ async fn a_write_that_cannot_be_read_invalidates_the_whole_method() {
 async fn a_target_on_a_method_that_is_not_cached_is_an_error() {
     for method in ["/users.Users/Gte", UPDATE] {
         let error = shield().invalidate((method, &GetUser { id: 7 })).await.unwrap_err();
-        assert!(matches!(error, InvalidateError::BadTarget { target, .. } if target == method));
+        assert_matches!(error, InvalidateError::BadTarget { target, .. } if target == method);
     }
 }
 

@@ -1,6 +1,7 @@
 //! The drill's scenes. The origin sees the same whichever end the shield is at.
 
 use std::{
+    assert_matches,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -122,7 +123,7 @@ async fn in_an_outage_known_keys_get_stale_answers_and_the_origin_gets_its_limit
         }
         for id in 21..=2000 {
             let refusal = rig.client().get(GetUser { id }).await.unwrap_err();
-            assert!(matches!(refusal.code(), Code::Unavailable | Code::ResourceExhausted));
+            assert_matches!(refusal.code(), Code::Unavailable | Code::ResourceExhausted);
             assert!(refusal.metadata().contains_key("grpc-retry-pushback-ms"), "{refusal:?}");
         }
         assert_eq!(origin.reads(), 20 + 20, "{side:?}");

@@ -1,6 +1,6 @@
 //! Nothing that a client or an origin sends makes the shield panic, or mix two callers up.
 
-use std::time::Duration;
+use std::{assert_matches, time::Duration};
 
 use axum::{body::Body, extract::Request};
 use fastrand::Rng;
@@ -148,7 +148,7 @@ async fn a_noisy_target_is_invalidated_or_refused_by_name() {
     for seed in 0..ROUNDS {
         let target = String::from_utf8_lossy(&noise(&mut Rng::with_seed(seed))).into_owned();
         let result = shield.invalidate(&target).await;
-        assert!(matches!(result, Ok(()) | Err(InvalidateError::BadTarget { .. })), "{target:?}");
+        assert_matches!(result, Ok(()) | Err(InvalidateError::BadTarget { .. }), "{target:?}");
     }
 }
 

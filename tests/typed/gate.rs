@@ -1,7 +1,7 @@
 //! The gate, and no false "not found".
 
 use std::{
-    io,
+    assert_matches, io,
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -70,7 +70,7 @@ async fn a_source_that_fails_midway_never_goes_live() {
     let (shield, _, service) = gated(&known);
     let half =
         stream::iter(0..50).map(Ok).chain(stream::iter([Err(io::Error::other("link lost"))]));
-    assert!(matches!(known.try_load(half).await, Err(LoadError::Source(_))));
+    assert_matches!(known.try_load(half).await, Err(LoadError::Source(_)));
     for id in 0..100 {
         assert_eq!(service.read(id).await, Some(1));
     }
@@ -130,7 +130,7 @@ async fn a_load_that_began_before_an_order_to_reload_does_not_go_live() {
     let known = known_ids(100);
     let (shield, ..) = gated(&known);
     let overtaken = stream::once(async { shield.batch().reload_gates().apply().await.map(|()| 1) });
-    assert!(matches!(known.try_load(overtaken).await, Err(LoadError::Overtaken)));
+    assert_matches!(known.try_load(overtaken).await, Err(LoadError::Overtaken));
     assert!(known.may_contain(&2));
 }
 
@@ -325,7 +325,7 @@ async fn a_load_that_a_million_inserts_overtook_does_not_go_live() {
         (0..1_100_000).for_each(|id| known.insert(&id));
         io::Result::Ok(1)
     });
-    assert!(matches!(known.try_load(overtaken).await, Err(LoadError::Overtaken)));
+    assert_matches!(known.try_load(overtaken).await, Err(LoadError::Overtaken));
     assert!(known.may_contain(&0));
 
     // These ids may have been fetched before the inserts.
@@ -346,7 +346,7 @@ async fn an_overtaken_load_leaves_a_live_set_as_it_was_or_opens_it_if_it_returns
         (0..1_100_000).for_each(|_| known.insert(&0));
         io::Result::Ok(1)
     });
-    assert!(matches!(known.try_load(overtaken).await, Err(LoadError::Overtaken)));
+    assert_matches!(known.try_load(overtaken).await, Err(LoadError::Overtaken));
     assert!(known.may_contain(&0) && !known.may_contain(&1));
 
     // These ids may have been fetched before the inserts, and `load` has no error to return.

@@ -1,6 +1,6 @@
 //! One connection to a primary or to a Cluster, which carries calls and pushes alike.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use redis::{
     AsyncConnectionConfig, Cmd, ConnectionInfo, FromRedisValue, PushInfo, PushKind, RedisResult,
@@ -114,7 +114,7 @@ impl Dialer {
     fn receiver(
         &self,
         closed: &Arc<SetOnce<()>>,
-    ) -> impl Fn(PushInfo) -> Result<(), Infallible> + Send + Sync + use<> {
+    ) -> impl Fn(PushInfo) -> Result<(), !> + Send + Sync + use<> {
         let (listener, closed) = (Arc::clone(&self.listener), Arc::clone(closed));
         move |push| {
             match (push.kind, push.data.as_slice()) {

@@ -26,7 +26,7 @@ static FOLLOW: Script = script!("head.lua", "follow.lua");
 
 /// A node that joins applies entries from this long before its shield was built: its gates' ids
 /// may have been fetched by then. A set that was loaded earlier still is judged by its age.
-const LOOK_BACK: Duration = Duration::from_secs(60);
+const LOOK_BACK: Duration = Duration::from_mins(1);
 const SIGNALS_AT_ONCE: usize = 256;
 
 pub(in crate::fleet) enum Signal {

@@ -18,7 +18,7 @@ use crate::{
 
 /// Inserts from this long before a load are carried over too. The ids may have been fetched
 /// before the load was called, or the insert's transaction may not have committed yet.
-const GRACE: Duration = Duration::from_secs(60);
+const GRACE: Duration = Duration::from_mins(1);
 /// Inserts that one load can carry over.
 const JOURNAL_ROOM: usize = 1 << 20;
 const STRANDED: &str = "the gate was ordered to reload, and lets every id through until it is \

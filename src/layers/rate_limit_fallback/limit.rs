@@ -13,7 +13,7 @@ const CONTESTED_PERIODS: u32 = 10;
 /// Nothing says when a call will end, so a refusal for concurrency suggests this.
 const RETRY_WHEN_BUSY: Duration = Duration::from_secs(1);
 /// The longest that an origin's `Retry-After` can shut it off.
-const LONGEST_PAUSE: Duration = Duration::from_secs(60 * 60);
+const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 
 /// A budget of calls to an origin: a rate, and optionally a cap on concurrency.
 ///

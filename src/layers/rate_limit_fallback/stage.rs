@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The stale window when no layer has a TTL to go by.
-const WINDOW_ALONE: Duration = Duration::from_secs(60);
+const WINDOW_ALONE: Duration = Duration::from_mins(1);
 
 type Fallback<P> =
     dyn Fn(&<P as Protocol>::Asked) -> Option<<P as Protocol>::Fallback> + Send + Sync;

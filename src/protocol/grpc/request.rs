@@ -71,8 +71,8 @@ impl Request {
         let (unit, digits) = self.headers().get(TIMEOUT)?.as_bytes().split_last()?;
         let count: u32 = str::from_utf8(digits).ok().filter(|it| it.len() <= 8)?.parse().ok()?;
         let unit = match unit {
-            b'H' => Duration::from_secs(60 * 60),
-            b'M' => Duration::from_secs(60),
+            b'H' => Duration::from_hours(1),
+            b'M' => Duration::from_mins(1),
             b'S' => Duration::from_secs(1),
             b'm' => Duration::from_millis(1),
             b'u' => Duration::from_micros(1),

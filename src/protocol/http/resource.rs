@@ -70,8 +70,10 @@ impl Naming {
 
 /// Whether a path has nothing to decode or resolve, as most don't.
 fn is_plainly_normal(path: &str) -> bool {
-    let needs_work = |pair: &[u8]| matches!(pair, b"//" | b"/." | [_, b'%']);
-    path.starts_with('/') && !path.ends_with('/') && !path.as_bytes().windows(2).any(needs_work)
+    let needs_work = |pair: &[u8; 2]| matches!(pair, b"//" | b"/." | [_, b'%']);
+    path.starts_with('/')
+        && !path.ends_with('/')
+        && !path.as_bytes().array_windows().any(needs_work)
 }
 
 type Segments<T> = SmallVec<T, 8>;
