@@ -3,10 +3,10 @@
 use std::{future::poll_fn, time::Duration};
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, Response, header::TRANSFER_ENCODING, response::Parts};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Body, SharedBody, Unkept};
+use super::{Body, SharedBody, Unkept, http::headers::has};
 use crate::time::after;
 
 /// How long a body may go on arriving before it is taken for a stream.
@@ -27,6 +27,14 @@ impl<B: http_body::Body> Buffered<B> {
             Self::Whole { data, trailers } => Body::whole(data.into(), trailers),
             Self::Unfinished(body, _) | Self::Broken(body) => body,
         }
+    }
+
+    pub(crate) fn into_response(self, mut head: Parts) -> Response<Body<B>> {
+        // A proxied body that is whole gets a `Content-Length`, and hyper won't send both.
+        if matches!(self, Self::Whole { .. }) && has(&head.headers, &TRANSFER_ENCODING) {
+            head.headers.remove(TRANSFER_ENCODING);
+        }
+        Response::from_parts(head, self.into_body())
     }
 }
 

@@ -7,6 +7,7 @@ use axum::{
     response::{AppendHeaders, IntoResponse},
 };
 use futures_util::{StreamExt, stream};
+use http::{Response, Version};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep};
 use tower_shield::{Http, Shield};
@@ -119,8 +120,46 @@ async fn a_body_that_breaks_off_or_falls_short_is_neither_stored_nor_shared() {
             ([("content-length", "5")], if call == 1 { half } else { "whole".into() })
         });
         let (own, waiter) = tokio::join!(app.open(request("GET", "/", &[])), app.get("/"));
+        assert_eq!(own.status(), if breaks { 200 } else { 502 });
         assert_eq!(own.into_body().collect().await.is_err(), breaks);
         assert_eq!(waiter.status, 502);
         assert_eq!(app.get("/").await.body, "whole");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_longer_than_declared_is_a_502_and_a_204_needs_none() {
+    let declaring_one = |code, body| {
+        App::new(move |_, _| {
+            (
+                status(code),
+                [("content-length", "1")],
+                Body::from_stream(stream::iter([chunk(body)])),
+            )
+        })
+    };
+    assert_eq!(declaring_one(200, "whole").get("/").await.status, 502);
+    let app = declaring_one(204, "");
+    assert_eq!(app.get("/").await.status, 204);
+    assert!(app.get("/").await.is_hit());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transfer_coding_besides_chunks_stays_with_its_body() {
+    let app = App::new(|_, _| {
+        ([("transfer-encoding", "gzip, Chunked")], Body::from_stream(stream::iter([chunk("zip")])))
+    });
+    for method in ["GET", "GET", "POST"] {
+        let got = app.call(method, "/", &[]).await;
+        assert_eq!([got.header("transfer-encoding"), got.body], ["gzip, Chunked", "zip"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hit_is_never_in_an_old_callers_version_of_http() {
+    let app =
+        App::new(|_, _| Response::builder().version(Version::HTTP_10).body(Body::empty()).unwrap());
+    for expected in [Version::HTTP_10, Version::HTTP_11] {
+        assert_eq!(app.open(request("GET", "/", &[])).await.version(), expected);
     }
 }

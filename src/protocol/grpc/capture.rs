@@ -59,15 +59,15 @@ impl Grpc {
             return (response.map(Body::untouched), verdict);
         }
         let (parts, body) = response.into_parts();
-        let (body, verdict) = match read_unary(body, max_body).await {
-            Buffered::Unfinished(body, why) => (body, Verdict::unkept(Class::Found, why)),
-            Buffered::Broken(body) => (body, broken()),
+        let read = read_unary(body, max_body).await;
+        let verdict = match &read {
+            Buffered::Unfinished(_, why) => Verdict::unkept(Class::Found, *why),
+            Buffered::Broken(_) => broken(),
             Buffered::Whole { data, trailers } => {
-                let verdict = self.verdict(asked, &parts, &data, trailers.as_ref());
-                (Body::whole(data.into(), trailers), verdict)
+                self.verdict(asked, &parts, data, trailers.as_ref())
             }
         };
-        (Response::from_parts(parts, body), verdict)
+        (read.into_response(parts), verdict)
     }
 
     fn verdict(

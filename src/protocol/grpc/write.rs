@@ -42,7 +42,7 @@ pub(super) async fn await_end(response: http::Response<TonicBody>, max_body: usi
     {
         parts.extensions.insert(Written(Bytes::clone(data)));
     }
-    Response::from_parts(parts, read.into_body())
+    read.into_response(parts)
 }
 
 impl Grpc {

@@ -1,14 +1,12 @@
 //! Decides what a response is, and copies it if others may have it.
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, Request, Response, StatusCode, header, response::Parts};
+use http::{
+    HeaderMap, HeaderName, Request, Response, StatusCode, Version, header, response::Parts,
+};
 
 use super::{
-    Http, HttpAnswer,
-    envelope::Selector,
-    freshness,
-    headers::{has, list},
-    key,
+    Http, HttpAnswer, envelope::Selector, freshness, headers::list, key, refusal,
     several_ids::SeveralIds,
 };
 use crate::{
@@ -50,11 +48,9 @@ pub(super) fn length(headers: &HeaderMap, body: &impl http_body::Body) -> Option
     declared.or(body.size_hint().exact())
 }
 
-/// A proxied body that has been read whole gets a `Content-Length`, and hyper won't send both.
-pub(super) fn unchunk(headers: &mut HeaderMap) {
-    if has(headers, &header::TRANSFER_ENCODING) {
-        headers.remove(header::TRANSFER_ENCODING);
-    }
+/// A proxy's client undoes only the chunks. Any other coding lasts only as long as its header.
+pub(super) fn has_transfer_coding(headers: &HeaderMap) -> bool {
+    list(headers, header::TRANSFER_ENCODING).any(|it| !it.eq_ignore_ascii_case(b"chunked"))
 }
 
 /// What the head of a response allows.
@@ -74,32 +70,36 @@ impl Http {
         let amended = self.amend.as_ref().and_then(|amend| amend(asked, &mut parts));
         let class = amended.unwrap_or_else(|| class_of(parts.status));
         freshness::fix_date(&mut parts.headers);
-        let length = length(&parts.headers, &body);
-
-        let (body, verdict) = match self.terms(asked, &parts, class) {
-            Err(why) => (Body::untouched(body), Verdict::unkept(class, why)),
-            Ok(_) if length.is_some_and(|length| length > max_body as u64) => {
-                (Body::untouched(body), Verdict::unkept(class, Unkept::TooLarge))
-            }
-            Ok(terms) => match buffer(body, max_body, |_| length.is_none().then_some(PATIENCE))
-                .await
-            {
-                Buffered::Unfinished(body, why) => (body, Verdict::unkept(class, why)),
-                Buffered::Broken(body) => (body, Verdict::failure(Error::new(ErrorKind::Origin))),
-                Buffered::Whole { data, trailers } => {
-                    unchunk(&mut parts.headers);
-                    let verdict = if length.is_some_and(|length| length != data.len() as u64) {
-                        Verdict::failure(Error::new(ErrorKind::Origin))
-                    } else {
-                        let body = (data.clone(), trailers.as_ref());
-                        Verdict::new(class, Captured::Answer(self.copy(&parts, body, terms)))
-                    };
-                    (Body::whole(data.into(), trailers), verdict)
-                }
-            },
-        };
+        let length =
+            length(&parts.headers, &body).filter(|_| parts.status != StatusCode::NO_CONTENT);
         let retry_after = retry_after(parts.status, &parts.headers);
-        (Response::from_parts(parts, body), Verdict { retry_after, ..verdict })
+
+        let is_too_large = length.is_some_and(|length| length > max_body as u64);
+        let terms = self.terms(asked, &parts, class);
+        let terms = match terms
+            .and_then(|terms| (!is_too_large).then_some(terms).ok_or(Unkept::TooLarge))
+        {
+            Ok(terms) => terms,
+            Err(why) => {
+                let verdict = Verdict { retry_after, ..Verdict::unkept(class, why) };
+                return (Response::from_parts(parts, Body::untouched(body)), verdict);
+            }
+        };
+        let read = buffer(body, max_body, |_| length.is_none().then_some(PATIENCE)).await;
+        let failure = Error::new(ErrorKind::Origin);
+        let verdict = match &read {
+            Buffered::Unfinished(_, why) => Verdict::unkept(class, *why),
+            Buffered::Broken(_) => Verdict::failure(failure),
+            // Sent on whole, it would leave a client waiting, or run into the next response.
+            Buffered::Whole { data, .. } if length.is_some_and(|it| it != data.len() as u64) => {
+                return (refusal::response(&failure, None), Verdict::failure(failure));
+            }
+            Buffered::Whole { data, trailers } => {
+                let body = (data.clone(), trailers.as_ref());
+                Verdict::new(class, Captured::Answer(self.copy(&parts, body, terms)))
+            }
+        };
+        (read.into_response(parts), Verdict { retry_after, ..verdict })
     }
 
     fn terms(&self, asked: &Request<()>, parts: &Parts, class: Class) -> Result<Terms, Unkept> {
@@ -111,7 +111,7 @@ impl Http {
             return Err(Unkept::SeveralIds);
         }
         let limits = freshness::limits(&parts.headers)?;
-        if is_event_stream(&parts.headers) {
+        if is_event_stream(&parts.headers) || has_transfer_coding(&parts.headers) {
             return Err(Unkept::Stream);
         }
         let mut names = Vec::new();
@@ -134,9 +134,16 @@ impl Http {
         terms: Terms,
     ) -> Capture<Http> {
         let Terms { limits, selector } = terms;
-        let (line, envelopes) = ((parts.status, parts.version), Some(&self.envelopes));
-        let (payload, weight) =
-            HttpAnswer::new(line, &parts.headers, body, limits.age, selector, envelopes);
+        // A proxy may answer in its caller's version, and 1.0 would end later callers' connections.
+        let line = (parts.status, parts.version.max(Version::HTTP_11));
+        let (payload, weight) = HttpAnswer::new(
+            line,
+            &parts.headers,
+            body,
+            limits.age,
+            selector,
+            Some(&self.envelopes),
+        );
         let tags = parts.extensions.get::<Tags>().cloned().unwrap_or_default().0;
         Capture { payload, weight, limits, tags }
     }

@@ -92,7 +92,7 @@ fn role_by_spelling(name: &str) -> Role {
 /// A response lacks most of what a cache looks for, and its few names are quicker to go through
 /// than one is to hash.
 #[inline(always)]
-pub(super) fn has(response: &HeaderMap, name: &HeaderName) -> bool {
+pub(crate) fn has(response: &HeaderMap, name: &HeaderName) -> bool {
     response.keys().any(|it| it == name)
 }
 

@@ -8,10 +8,7 @@ use http::{HeaderMap, Method, Request, Response, StatusCode, Uri, header::LOCATI
 use super::{Head, Http, OnWrite, capture, key, resource, several_ids::SeveralIds};
 use crate::{
     ErrorKind,
-    protocol::{
-        Body, Effect,
-        buffer::{Buffered, buffer},
-    },
+    protocol::{Body, Effect, buffer::buffer},
     shield::Subject,
 };
 
@@ -23,15 +20,13 @@ const READ_AHEAD: usize = 64 * 1024;
 pub(super) async fn read_ahead<B: http_body::Body<Data = Bytes>>(
     response: Response<B>,
 ) -> Response<Body<B>> {
-    if capture::length(response.headers(), response.body()).is_some() {
-        return response.map(Body::untouched);
+    let (head, body) = response.into_parts();
+    if capture::length(&head.headers, &body).is_some()
+        || capture::has_transfer_coding(&head.headers)
+    {
+        return Response::from_parts(head, Body::untouched(body));
     }
-    let (mut parts, body) = response.into_parts();
-    let read = buffer(body, READ_AHEAD, |_| Some(Duration::ZERO)).await;
-    if let Buffered::Whole { .. } = read {
-        capture::unchunk(&mut parts.headers);
-    }
-    Response::from_parts(parts, read.into_body())
+    buffer(body, READ_AHEAD, |_| Some(Duration::ZERO)).await.into_response(head)
 }
 
 impl Http {
