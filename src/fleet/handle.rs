@@ -111,7 +111,7 @@ impl<P: Protocol> Shield<P> {
 
     /// Leaves the fleet, so that nobody waits for this node: gives up its membership and its
     /// loads' leases, and sends the changes that are still queued. Call it before the process exits.
-    /// First it waits for writes through its layers, also those whose callers have left, so don't
+    /// First it waits for the writes that have begun, also those whose callers have left, so don't
     /// call it from a write's handler.
     ///
     /// The shield goes on working as a [writer](Redis::writer_only) does, and its copies are

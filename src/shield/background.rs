@@ -1,5 +1,6 @@
 //! Work that outlives the request that caused it.
 
+use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::watch};
 use tracing::Instrument;
 
@@ -12,7 +13,8 @@ pub(crate) type Running = watch::Receiver<()>;
 #[derive(Default)]
 pub(crate) struct Background {
     all: watch::Sender<()>,
-    writes: watch::Sender<()>,
+    /// New writes join the last. Whoever waits for them starts another.
+    writes: Mutex<Vec<watch::Sender<()>>>,
 }
 
 impl Background {
@@ -30,12 +32,26 @@ impl Background {
 
     /// A write counts until this is dropped, whether or not its caller still waits.
     pub(crate) fn begin_write(&self) -> Running {
-        self.writes.subscribe()
+        let mut writes = self.writes.lock();
+        match writes.last() {
+            Some(latest) => latest.subscribe(),
+            None => writes.push_mut(watch::Sender::default()).subscribe(),
+        }
     }
 
+    /// Waits for the writes that have begun, and not for later ones.
     #[cfg(feature = "redis")]
     pub(crate) async fn writes_ended(&self) {
-        self.writes.closed().await;
+        let begun = {
+            let mut writes = self.writes.lock();
+            writes.retain(|group| !group.is_closed());
+            let begun = writes.clone();
+            writes.push(watch::Sender::default());
+            begun
+        };
+        for group in begun {
+            group.closed().await;
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::{mem, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
 
-use super::{Change, Hub, Settings, background::Running};
+use super::{Change, Hub, Running, Settings};
 
 /// If it is dropped unrun, as when its runtime stops, it invalidates all the same.
 #[allow(missing_debug_implementations)]
@@ -16,8 +16,8 @@ pub struct Epilogue {
 }
 
 impl Epilogue {
-    pub(crate) fn new(hub: &Arc<Hub>, changes: Vec<Change>) -> Self {
-        Self { hub: Arc::clone(hub), changes, _running: hub.background.begin_write() }
+    pub(crate) fn new(hub: &Arc<Hub>, changes: Vec<Change>, write: Running) -> Self {
+        Self { hub: Arc::clone(hub), changes, _running: write }
     }
 
     /// Invalidates now. The future only waits for a fleet.

@@ -34,7 +34,7 @@ use std::{
 use parking_lot::RwLock;
 
 pub(crate) use self::{
-    background::Background,
+    background::{Background, Running},
     builder::Settings,
     change::{Change, GuardId, Subject},
     counters::{BreakerGauge, Counters},

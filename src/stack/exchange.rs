@@ -134,7 +134,6 @@ where
             return judged(&shield, P::pass(Err(error)));
         }
         trip.take_on(Duty::ToTheEnd);
-        let _running = shield.hub().background.begin_write();
         let write = OpenWrite::<P, S::Response, S::Error>::new(&shield, &asked);
         let is_dealt_with =
             || heard(&shield, |report| report.adjacent || report.reply.outcome == Outcome::Refused);

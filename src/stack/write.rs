@@ -6,10 +6,12 @@ use std::{
     sync::Arc,
 };
 
+use futures_util::FutureExt;
+
 use crate::{
     Shield, Standing,
     protocol::{Effect, Returns},
-    shield::{Change, Epilogue},
+    shield::{Change, Epilogue, Running},
 };
 
 /// A write that has reached the inner service. Dropped unfinished, as when its runtime stops, it
@@ -17,12 +19,14 @@ use crate::{
 pub(super) struct OpenWrite<'a, P: Returns<Res, Err>, Res, Err> {
     shield: &'a Shield<P>,
     asked: Option<&'a P::Asked>,
+    running: Running,
     inner_result: PhantomData<fn(Result<Res, Err>)>,
 }
 
 impl<'a, P: Returns<Res, Err>, Res, Err> OpenWrite<'a, P, Res, Err> {
     pub(super) fn new(shield: &'a Shield<P>, asked: &'a P::Asked) -> Self {
-        Self { shield, asked: Some(asked), inner_result: PhantomData }
+        let running = shield.hub().background.begin_write();
+        Self { shield, asked: Some(asked), running, inner_result: PhantomData }
     }
 
     /// A layer further in has dealt with it.
@@ -38,9 +42,12 @@ impl<'a, P: Returns<Res, Err>, Res, Err> OpenWrite<'a, P, Res, Err> {
     ) -> impl Future<Output = Standing> + Send + use<P, Res, Err> {
         let (hub, changes) = (self.shield.hub(), self.changes(response.as_deref()));
         if let Some(response) = response.filter(|_| !changes.is_empty()) {
-            P::follow_stream(response, || Epilogue::new(hub, changes.clone()));
+            P::follow_stream(response, || {
+                Epilogue::new(hub, changes.clone(), self.running.clone())
+            });
         }
-        hub.commit_write(changes)
+        let running = self.running.clone();
+        hub.commit_write(changes).inspect(move |_| drop(running))
     }
 
     fn changes(&mut self, response: Option<&P::Response>) -> Vec<Change> {

@@ -9,8 +9,9 @@ use std::{
     time::Duration,
 };
 
+use axum::body::to_bytes;
 use http::Request;
-use tokio::time::timeout;
+use tokio::{sync::Notify, time::timeout};
 use tower::Layer;
 use tower_shield::{Http, InvalidateError, Outcome, Shield, ShieldLayer};
 
@@ -99,6 +100,22 @@ async fn shutdown_waits_until_the_fleet_has_heard_of_an_abandoned_write() {
     origin.release();
     soon(shutdown).await.unwrap();
     assert_eq!(staying.get("/row").await.version, Some(1));
+}
+
+#[tokio::test]
+async fn shutdown_waits_for_a_streamed_write_and_not_for_a_later_one() {
+    let (_server, origin, [node]) = fleet().await;
+    let end = Arc::new(Notify::new());
+    let streaming = origin.streaming_until(&end);
+    let streaming = Node::new(&node.shield, ShieldLayer::new(&node.shield, TTL).layer(streaming));
+    let response = soon(streaming.call(Request::post("/row"))).await;
+    let mut shutdown = pin!(node.shield.shutdown());
+    assert!(timeout(Duration::from_millis(300), &mut shutdown).await.is_err());
+
+    abandon_a_write(&node, &origin).await;
+    end.notify_one();
+    soon(to_bytes(response.into_body(), 100)).await.unwrap();
+    soon(shutdown).await.unwrap();
 }
 
 #[tokio::test]

@@ -11,10 +11,10 @@ use std::{
 };
 
 use axum::body::{Body, to_bytes};
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all, stream};
 use http::{HeaderMap, Request, Response, StatusCode, response::Builder};
 use tokio::{
-    sync::watch,
+    sync::{Notify, watch},
     time::{sleep, timeout},
 };
 use tower::{Layer, Service, ServiceExt, service_fn, util::BoxCloneSyncService};
@@ -144,6 +144,15 @@ impl Origin {
 
     pub fn release(&self) {
         self.held.send_replace(0..0);
+    }
+
+    /// Its responses' bodies say "done" when they are told to.
+    pub fn streaming_until(&self, end: &Arc<Notify>) -> Stack {
+        let end = Arc::clone(end);
+        BoxCloneSyncService::new(self.service().map_response(move |response| {
+            let done = stream::once(end.notified_owned()).map(|()| Ok::<_, Infallible>("done"));
+            response.map(|_| Body::from_stream(done))
+        }))
     }
 
     pub fn service(&self) -> Stack {

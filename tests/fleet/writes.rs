@@ -1,15 +1,14 @@
 //! Every kind of change reaches every node, and Redis too.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use axum::body::{Body, to_bytes};
-use futures_util::{StreamExt, stream};
+use axum::body::to_bytes;
 use http::Request;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep},
 };
-use tower::{Layer, ServiceExt};
+use tower::Layer;
 use tower_shield::{Http, Outcome, Shield, ShieldLayer, Tags};
 
 use crate::{
@@ -147,11 +146,7 @@ async fn the_end_of_a_writes_streamed_response_waits_for_a_slow_member() {
     let cable = Cable::to(&server).await;
     let slow = Node::join(steady(open(&cable.url)), &origin).await;
     let end = Arc::new(Notify::new());
-    let ending = Arc::clone(&end);
-    let streaming = origin.service().map_response(move |response| {
-        let end = stream::once(ending.notified_owned()).map(|()| Ok::<_, Infallible>("done"));
-        response.map(|_| Body::from_stream(end))
-    });
+    let streaming = origin.streaming_until(&end);
     let writer = Node::new(&writer.shield, ShieldLayer::new(&writer.shield, TTL).layer(streaming));
     let response = soon(writer.call(Request::post("/row"))).await;
     slow.get("/row").await;
