@@ -1,6 +1,7 @@
 //! The streamed response to a write, which its epilogue follows.
 
 use std::{
+    future::poll_fn,
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -10,9 +11,10 @@ use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use http_body::{Body as _, Frame};
 use parking_lot::Mutex;
+use tokio::{task::coop::consume_budget, time::timeout};
 
-use super::{Body, body::Next, buffer::buffer};
-use crate::shield::{Epilogue, Settings};
+use super::{Body, body::Next};
+use crate::shield::Epilogue;
 
 /// Its end waits for the epilogue. If it is dropped sooner, it is read on in the background.
 pub(super) struct Followed<B: http_body::Body> {
@@ -26,16 +28,23 @@ pub(super) struct Followed<B: http_body::Body> {
 
 type Unread<B> = (Pin<Box<Body<B>>>, Epilogue);
 
+/// Reads what is there and up to `more` bytes, since it may be a large download.
+async fn discard<B: http_body::Body<Data = Bytes>>(mut body: Pin<Box<Body<B>>>, more: usize) {
+    let (limit, mut read) = (body.size_hint().lower().saturating_add(more as u64), 0);
+    while read <= limit {
+        let Some(Ok(frame)) = poll_fn(|cx| body.as_mut().poll_frame(cx)).await else { return };
+        read += frame.data_ref().map_or(0, |data| data.len() as u64);
+        consume_budget().await;
+    }
+}
+
 impl<B: http_body::Body<Data = Bytes>> Followed<B> {
     pub(super) fn new(body: Body<B>, epilogue: Epilogue) -> Self
     where
         B: http_body::Body<Error: Send> + Send + 'static,
     {
-        // Within limits, since it may be a large download or never end.
         let abandon = |(body, epilogue): Unread<B>| {
-            epilogue.run_after(|&Settings { max_body, stuck_after, .. }| {
-                buffer(body, max_body, move |_| Some(stuck_after))
-            });
+            epilogue.run_after(|it| timeout(it.stuck_after, discard(body, it.max_body)));
         };
         let unread = Some((Box::pin(body), epilogue));
         Self { unread, abandon, confirmation: Mutex::default(), last: None }

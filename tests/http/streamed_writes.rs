@@ -94,6 +94,20 @@ async fn it_runs_to_its_end_when_its_caller_leaves() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_large_chunk_that_is_there_already_does_not_cut_that_short() {
+    let app = App::new(|_, _| ());
+    let (handler, frames) = mpsc::unbounded_channel::<Sent>();
+    handler.send(Ok(Frame::data(vec![0; 5 << 20].into()))).unwrap();
+    drop(post(&app, Body::new(StreamBody::new(UnboundedReceiverStream::new(frames)))).await);
+    sleep(secs(1)).await;
+    let end = async {
+        drop(handler);
+        app.shield.idle().await;
+    };
+    assert_eq!(app.dropped_by(&["/"], end).await, ["/"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_that_never_ends_is_read_on_only_for_so_long_and_so_far() {
     let app = App::new(|_, _| ());
     let (handler, body) = begin(&app).await;
