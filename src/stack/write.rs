@@ -66,8 +66,10 @@ impl<'a, P: Returns<Res, Err>, Res, Err> OpenWrite<'a, P, Res, Err> {
         // The user's aliases and mappings run here, after the commit.
         if unless_it_panics(|| self.shield.protocol().effects(asked, response, &mut note)).is_none()
         {
-            tracing::error!("a closure panicked over what a write changed, so all is invalidated");
-            changes = vec![Change::Clear];
+            tracing::error!(
+                "a closure panicked over what a write changed, so all is invalidated and the gates open"
+            );
+            return vec![Change::ReloadGates, Change::Clear];
         }
         ids.sort_unstable_by_key(|id| id.0);
         ids.dedup();

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use http::{Uri, uri::Builder};
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use smallvec::SmallVec;
 
 use crate::shield::Digest;
@@ -24,11 +24,21 @@ impl Naming {
         if ids.is_empty() && self.aliases.is_empty() && is_plainly_normal(path) {
             return Digest::of_resource(path.as_bytes());
         }
-        let mut name = normal_path(segments(path));
+        Digest::of_resource(self.name(path, ids, |text| text).as_bytes())
+    }
+
+    /// After its aliases, which see each decoded segment and id as `spell` gives it.
+    pub(super) fn name(
+        &self,
+        path: &str,
+        ids: Vec<Pair<'_>>,
+        spell: impl Fn(Cow<'_, str>) -> Cow<'_, str>,
+    ) -> String {
+        let mut name = normal_path(segments(path).into_iter().map(&spell));
         for (place, (param, value)) in ids.into_iter().enumerate() {
-            name.extend([if place == 0 { "?" } else { "&" }, &param, "=", &value]);
+            name.extend([if place == 0 { "?" } else { "&" }, &param, "=", &spell(value)]);
         }
-        self.digest(name)
+        self.alias(name)
     }
 
     /// The collection that a resource belongs to: `/users` for `/users/7` and for `/users?id=7`.
@@ -37,11 +47,11 @@ impl Naming {
         if self.ids(uri).is_empty() {
             segments.pop()?;
         }
-        Some(self.digest(normal_path(segments)))
+        Some(Digest::of_resource(self.alias(normal_path(segments)).as_bytes()))
     }
 
     /// Sorted, and each once.
-    fn ids<'a>(&self, uri: &'a Uri) -> Vec<Pair<'a>> {
+    pub(super) fn ids<'a>(&self, uri: &'a Uri) -> Vec<Pair<'a>> {
         let query = uri.query().filter(|_| !self.id_params.is_empty()).unwrap_or_default();
         let pairs = form_urlencoded::parse(query.as_bytes());
         let mut ids: Vec<_> = pairs.filter(|(param, _)| self.is_id(param)).collect();
@@ -59,12 +69,8 @@ impl Naming {
         form_urlencoded::parse(pair.as_bytes()).find(|(name, _)| self.is_id(name))
     }
 
-    pub(super) fn alias(&self, name: String) -> String {
+    fn alias(&self, name: String) -> String {
         self.aliases.iter().fold(name, |name, alias| alias(&name).unwrap_or(name))
-    }
-
-    fn digest(&self, name: String) -> Digest {
-        Digest::of_resource(self.alias(name).as_bytes())
     }
 }
 
@@ -107,21 +113,24 @@ pub(super) fn retarget(uri: &Uri, path: &str, query: Option<&str>) -> Option<Uri
     Builder::from(uri.clone()).path_and_query(target).build().ok()
 }
 
-fn normal_path(segments: Segments<impl AsRef<str>>) -> String {
+fn normal_path(segments: impl IntoIterator<Item: AsRef<str>>) -> String {
     let mut path = String::with_capacity(64);
-    path.extend(segments.iter().flat_map(|segment| ["/", segment.as_ref()]));
+    segments.into_iter().for_each(|segment| path.extend(["/", segment.as_ref()]));
     if path.is_empty() {
         path.push('/');
     }
     path
 }
 
-/// Parses a path or URL as people type it, with spaces and accents as they are.
-pub(super) fn parse(text: &[u8]) -> Option<Uri> {
-    use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+/// With spaces, accents and the like as a URI has them.
+pub(super) fn encoded(text: &[u8]) -> String {
     const NOT_IN_A_URI: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+    percent_encode(text, NOT_IN_A_URI).to_string()
+}
 
-    let uri: Uri = percent_encode(text, NOT_IN_A_URI).to_string().parse().ok()?;
+/// Parses a path or URL as people type it.
+pub(super) fn parse(text: &[u8]) -> Option<Uri> {
+    let uri: Uri = encoded(text).parse().ok()?;
     (uri.scheme().is_some() || text.starts_with(b"/")).then_some(uri)
 }
 
