@@ -4,6 +4,7 @@ use std::{
     future::poll_fn,
     pin::Pin,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -28,13 +29,21 @@ pub(super) struct Followed<B: http_body::Body> {
 
 type Unread<B> = (Pin<Box<Body<B>>>, Epilogue);
 
-/// Reads what is there and up to `more` bytes, since it may be a large download.
-async fn discard<B: http_body::Body<Data = Bytes>>(mut body: Pin<Box<Body<B>>>, more: usize) {
-    let (limit, mut read) = (body.size_hint().lower().saturating_add(more as u64), 0);
-    while read <= limit {
-        let Some(Ok(frame)) = poll_fn(|cx| body.as_mut().poll_frame(cx)).await else { return };
-        read += frame.data_ref().map_or(0, |data| data.len() as u64);
-        consume_budget().await;
+/// Discards what is there and up to `more` bytes, since it may be a large download.
+async fn read_on<B>(mut body: Pin<Box<Body<B>>>, more: usize, patience: Duration)
+where
+    B: http_body::Body<Data = Bytes>,
+{
+    let mut room = body.size_hint().lower().saturating_add(more as u64);
+    let end = async move {
+        while let Some(Ok(frame)) = poll_fn(|cx| body.as_mut().poll_frame(cx)).await {
+            room = room.checked_sub(frame.data_ref().map_or(0, |data| data.len() as u64))?;
+            consume_budget().await;
+        }
+        Some(())
+    };
+    if timeout(patience, end).await != Ok(Some(())) {
+        tracing::warn!("an abandoned write's stream was cut off, so a later commit goes unheard");
     }
 }
 
@@ -44,7 +53,7 @@ impl<B: http_body::Body<Data = Bytes>> Followed<B> {
         B: http_body::Body<Error: Send> + Send + 'static,
     {
         let abandon = |(body, epilogue): Unread<B>| {
-            epilogue.run_after(|it| timeout(it.stuck_after, discard(body, it.max_body)));
+            epilogue.run_after(|it| read_on(body, it.max_body, it.stuck_after));
         };
         let unread = Some((Box::pin(body), epilogue));
         Self { unread, abandon, confirmation: Mutex::default(), last: None }

@@ -56,7 +56,8 @@ impl Background {
 }
 
 impl<P: Protocol> Shield<P> {
-    /// Waits until no refresh, abandoned load or abandoned write is running. Made for tests.
+    /// Waits until no refresh, abandoned load or abandoned write is running: in a test, or
+    /// before a process without Redis exits.
     pub async fn idle(&self) {
         self.hub().background.all.closed().await;
     }

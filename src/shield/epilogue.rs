@@ -25,11 +25,13 @@ impl Epilogue {
         self.hub.commit_write(mem::take(&mut self.changes)).map(|_| drop(self)).boxed()
     }
 
-    /// Runs in the background, once the rest of the write has.
+    /// For a caller who leaves. It may have read of the commit, so this invalidates now, and runs
+    /// in the background once the rest of the write has.
     pub(crate) fn run_after<F>(self, rest: impl FnOnce(&Settings) -> F)
     where
         F: Future + Send + 'static,
     {
+        self.hub.commit_unconfirmed(self.changes.clone());
         let (hub, rest) = (Arc::clone(&self.hub), rest(&self.hub.settings));
         hub.background.spawn(async move {
             drop(rest.await);

@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Full, StreamBody};
 use parking_lot::Mutex;
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tower::{Layer, ServiceExt, service_fn};
@@ -80,10 +80,10 @@ async fn trailers_and_an_error_end_it_too() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_runs_to_its_end_when_its_caller_leaves() {
+async fn when_its_caller_leaves_it_invalidates_and_runs_to_its_end() {
     let app = App::new(|_, _| ());
     let (handler, body) = begin(&app).await;
-    drop(body);
+    assert_eq!(app.dropped_by(&["/"], async { drop(body) }).await, ["/"]);
     sleep(secs(9)).await;
     handler.send(data("still working")).unwrap();
     let end = async {
@@ -111,20 +111,14 @@ async fn a_large_chunk_that_is_there_already_does_not_cut_that_short() {
 async fn one_that_never_ends_is_read_on_only_for_so_long_and_so_far() {
     let app = App::new(|_, _| ());
     let (handler, body) = begin(&app).await;
-    let leave = async {
-        let start = Instant::now();
-        drop(body);
-        app.shield.idle().await;
-        assert_eq!((start.elapsed().as_secs(), handler.is_closed()), (10, true));
-    };
-    assert_eq!(app.dropped_by(&["/"], leave).await, ["/"]);
+    let start = Instant::now();
+    drop(body);
+    assert_eq!(app.dropped_by(&["/"], app.shield.idle()).await, ["/"]);
+    assert_eq!((start.elapsed().as_secs(), handler.is_closed()), (10, true));
 
     let body = post(&app, Body::new(StreamBody::new(stream::repeat_with(|| data("again"))))).await;
-    let leave = async {
-        drop(body);
-        app.shield.idle().await;
-    };
-    assert_eq!(app.dropped_by(&["/"], leave).await, ["/"]);
+    drop(body);
+    timeout(secs(1), app.shield.idle()).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]

@@ -254,3 +254,13 @@ async fn an_alias_that_panics_after_a_commit_leaves_no_old_copy_and_no_gated_id(
     app.call("PUT", "/users/9", &[]).await;
     assert_eq!(app.get("/users/9").await.status, 200);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_lag_covers_a_commit_that_lands_after_a_timeout() {
+    let shield = Shield::builder(Http::new()).replica_lag(secs(2)).build();
+    let (reads, writes) = (App::counting(&shield), app(&shield));
+    writes.call("PUT", "/", &[("x-status", "504")]).await;
+    assert_eq!([reads.get("/").await.body, reads.get("/").await.body], ["1", "1"]);
+    sleep(secs(2)).await;
+    assert_eq!(reads.get("/").await.body, "2");
+}
