@@ -128,7 +128,7 @@ async fn an_aliased_write_keeps_its_encoding_its_host_and_the_rest_of_its_query(
         Some([it.uri().host()?, &it.query_param("org")?, &it.path_param("/tags/{name}")?].join(" "))
     };
     let app = App::on(&shield, |layer| layer.gate(&known, id), |_, _| ());
-    for name in ["c%23", "why%3F", "a%2Fb", "%2541", "zo%C3%AB"] {
+    for name in ["c%23", "a%26b%2B", "why%3F", "a%2Fb", "%2541", "zo%C3%AB"] {
         for (org, write) in
             [(1, format!("/v1/tags/{name}?")), (2, format!("/v1/tags?name={name}&"))]
         {
@@ -143,13 +143,13 @@ async fn an_aliased_write_keeps_its_encoding_its_host_and_the_rest_of_its_query(
 #[tokio::test(start_paused = true)]
 async fn an_alias_sees_a_writes_letters_decoded_and_may_return_spaces() {
     let alias =
-        |name: &str| Some(name.replace("/café/", "/tags/").replace('_', " ").to_lowercase());
+        |name: &str| Some(name.replace("/café/", "/tags/").replace('+', " ").to_lowercase());
     let shield = Shield::builder(Http::new().alias(alias)).build();
     let known = KnownIds::<String>::new(100).seed(1);
     known.load([String::new()]);
     let id = |it: Head<'_>| Some(it.path_param("/tags/{name}")?.into_owned());
     let app = App::on(&shield, |layer| layer.gate(&known, id), |_, _| ());
-    for (write, read) in [("/tags/Zo%C3%8B", "/tags/zo%C3%AB"), ("/caf%C3%A9/a_b", "/tags/a%20b")] {
+    for (write, read) in [("/tags/Zo%C3%8B", "/tags/zo%C3%AB"), ("/caf%C3%A9/a+b", "/tags/a%20b")] {
         assert_eq!(app.get(read).await.header("cache-status"), GATED);
         app.call("PUT", write, &[]).await;
         assert_eq!(app.get(read).await.status, 200, "{write}");

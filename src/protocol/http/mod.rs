@@ -75,7 +75,7 @@ impl Http {
 
     /// Gives a resource that has several names a single one, so that a write under any of them
     /// covers all. `alias` sees the decoded path, followed by any [ids](Self::id_param). After a
-    /// write it also sees them with `%/?#&+` encoded, to find a URL to tell the gates of.
+    /// write it also sees them with delimiters encoded, to find a URL to tell the gates of.
     ///
     /// ```
     /// // `/users/042` is `/users/42`.

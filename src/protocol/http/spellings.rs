@@ -7,14 +7,19 @@ use http::Uri;
 
 use super::resource::{Naming, encoded, resolved, retarget};
 
+/// What would change the shape of a path, and of a query. An alias may put decoded text in either.
+const DELIMITERS: [&str; 2] = ["%/?#", "%/?#&+"];
+
 impl Naming {
     pub(super) fn spellings(&self, uri: &Uri) -> impl Iterator<Item = Uri> {
-        [uri.clone()].into_iter().chain(self.aliased(uri)).flat_map(with_and_without_slash)
+        let aliased = DELIMITERS.into_iter().filter_map(|it| self.aliased(uri, it));
+        [uri.clone()].into_iter().chain(aliased).flat_map(with_and_without_slash)
     }
 
-    fn aliased(&self, uri: &Uri) -> Option<Uri> {
+    fn aliased(&self, uri: &Uri, delimiters: &str) -> Option<Uri> {
         self.aliases.first()?;
-        let name = encoded(self.name(uri.path(), self.ids(uri), escape).as_bytes());
+        let name = self.name(uri.path(), self.ids(uri), |text| escape(text, delimiters));
+        let name = encoded(name.as_bytes());
         let pairs = uri.query().into_iter().flat_map(|query| query.split('&'));
         let others = pairs.filter(|pair| self.id_in(pair).is_none());
         let mut pieces = name.splitn(2, '?');
@@ -23,10 +28,9 @@ impl Naming {
     }
 }
 
-/// Keeps decoded text from changing the shape of the URL that is made of it.
-fn escape(text: Cow<'_, str>) -> Cow<'_, str> {
+fn escape<'a>(text: Cow<'a, str>, delimiters: &str) -> Cow<'a, str> {
     let escape_one = |text: String, it: char| text.replace(it, &format!("%{:X}", it as u8));
-    "%/?#&+".chars().fold(text.into_owned(), escape_one).into()
+    delimiters.chars().fold(text.into_owned(), escape_one).into()
 }
 
 fn with_and_without_slash(uri: Uri) -> impl Iterator<Item = Uri> {
