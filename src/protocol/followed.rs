@@ -36,8 +36,10 @@ where
 {
     let mut room = body.size_hint().lower().saturating_add(more as u64);
     let end = async move {
-        while let Some(Ok(frame)) = poll_fn(|cx| body.as_mut().poll_frame(cx)).await {
-            room = room.checked_sub(frame.data_ref().map_or(0, |data| data.len() as u64))?;
+        while let Some(Ok(frame)) = poll_fn(|cx| body.as_mut().poll_frame(cx)).await
+            && let Some(data) = frame.data_ref()
+        {
+            room = room.checked_sub(data.len() as u64)?;
             consume_budget().await;
         }
         Some(())

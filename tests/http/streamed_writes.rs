@@ -101,8 +101,8 @@ async fn a_large_chunk_that_is_there_already_does_not_cut_that_short() {
     drop(post(&app, Body::new(StreamBody::new(UnboundedReceiverStream::new(frames)))).await);
     sleep(secs(1)).await;
     let end = async {
-        drop(handler);
-        app.shield.idle().await;
+        handler.send(Ok(Frame::trailers(HeaderMap::new()))).unwrap();
+        timeout(secs(1), app.shield.idle()).await.unwrap();
     };
     assert_eq!(app.dropped_by(&["/"], end).await, ["/"]);
 }
@@ -116,9 +116,13 @@ async fn one_that_never_ends_is_read_on_only_for_so_long_and_so_far() {
     assert_eq!(app.dropped_by(&["/"], app.shield.idle()).await, ["/"]);
     assert_eq!((start.elapsed().as_secs(), handler.is_closed()), (10, true));
 
-    let body = post(&app, Body::new(StreamBody::new(stream::repeat_with(|| data("again"))))).await;
+    let (handler, body) = begin(&app).await;
     drop(body);
-    timeout(secs(1), app.shield.idle()).await.unwrap();
+    let flood = async {
+        handler.send(Ok(Frame::data(vec![0; 2 << 20].into()))).unwrap();
+        timeout(secs(1), app.shield.idle()).await.unwrap();
+    };
+    assert_eq!(app.dropped_by(&["/"], flood).await, ["/"]);
 }
 
 #[tokio::test(start_paused = true)]
