@@ -111,8 +111,14 @@ impl<'a> Race<'a> {
     /// Runs one round to warm up, and then those that count.
     pub fn run(&mut self, threads: Threads) -> Timings {
         let length = Duration::from_millis(setting("ROUND_MS", ROUND_MS));
-        let mut round = |number| -> Vec<Nanos> {
-            self.contenders.iter_mut().map(|it| it.round(number, threads, length)).collect()
+        let mut round = |number: usize| -> Vec<Nanos> {
+            // The first to run finds its core just woken, so each takes that place on each core.
+            let first = (number / 2).checked_rem(self.contenders.len()).unwrap_or_default();
+            let (later, sooner) = self.contenders.split_at_mut(first);
+            let in_turn = sooner.iter_mut().chain(later);
+            let mut times: Vec<_> = in_turn.map(|it| it.round(number, threads, length)).collect();
+            times.rotate_right(first);
+            times
         };
         round(0);
         let rounds: Vec<_> = (0..setting("ROUNDS", ROUNDS)).map(round).collect();
