@@ -82,7 +82,7 @@ async fn take_turns(
             let (intake, passes) = passes::start(&plan, &report, &settled);
             let session = Session::new(&plan, &report, intake, resume);
             let work = race(race(session.run(), passes), save(&seat, &report, settled.subscribe()));
-            race(seat.keep(&report), work.map(|never| never)).await;
+            race(seat.keep(&report), work.map(drop)).await;
         }
     };
     race(dropped.map(drop), turns).await;

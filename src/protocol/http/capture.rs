@@ -74,11 +74,11 @@ impl Http {
             length(&parts.headers, &body).filter(|_| parts.status != StatusCode::NO_CONTENT);
         let retry_after = retry_after(parts.status, &parts.headers);
 
-        let is_too_large = length.is_some_and(|length| length > max_body as u64);
-        let terms = self.terms(asked, &parts, class);
-        let terms = match terms
-            .and_then(|terms| (!is_too_large).then_some(terms).ok_or(Unkept::TooLarge))
-        {
+        let if_it_fits = |terms| match length {
+            Some(length) if length > max_body as u64 => Err(Unkept::TooLarge),
+            _ => Ok(terms),
+        };
+        let terms = match self.terms(asked, &parts, class).and_then(if_it_fits) {
             Ok(terms) => terms,
             Err(why) => {
                 let verdict = Verdict { retry_after, ..Verdict::unkept(class, why) };
